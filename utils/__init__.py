@@ -1,0 +1,1 @@
+"""Padding, returns and other mathematics on NumPy or JAX arrays. Nothing here imports JAX."""

@@ -1,0 +1,42 @@
+"""What lets one function serve both NumPy and JAX arrays, without importing JAX."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array, a JAX array or a JAX tracer."""
+
+
+def namespace(*values: Any) -> Any:
+    """`jax.numpy` if any value is a JAX array, else `numpy`."""
+    for value in values:
+        if type(value) is not np.ndarray and "jax" in sys.modules:
+            jax = sys.modules["jax"]
+            if isinstance(value, jax.Array):
+                return jax.numpy
+    return np
+
+
+def is_traced(value: Any) -> bool:
+    """Whether `value` stands for an array inside `jit`, `vmap` or `grad`."""
+    return "jax" in sys.modules and isinstance(value, sys.modules["jax"].core.Tracer)
+
+
+def as_floating(values: Array) -> Array:
+    """`values` unchanged if they are floating, else as float32."""
+    xp = namespace(values)
+    values = xp.asarray(values)
+    return values if xp.issubdtype(values.dtype, xp.floating) else values.astype(xp.float32)
+
+
+def reverse_scan(step: Callable[..., Array], last: Array, *inputs: Array) -> Array:
+    """`out[t] = step(out[t + 1], *(x[t] for x in inputs))` along axis 0, starting from `out[T] = last`."""
+    if namespace(last, *inputs) is np:
+        out = np.empty((len(inputs[0]), *np.shape(last)), last.dtype)
+        for t in reversed(range(len(out))):
+            last = out[t] = step(last, *(x[t] for x in inputs))
+        return out
+    return sys.modules["jax"].lax.scan(lambda later, now: (step(later, *now),) * 2, last, inputs, reverse=True)[1]

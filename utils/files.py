@@ -1,0 +1,91 @@
+"""Rules for every file: writes are all or nothing, formats have versions, and text is read as people save it."""
+
+import codecs
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from .errors import InputError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+MAX_TEXT_BYTES = 1 << 20
+
+
+class Format(NamedTuple):
+    """A kind of file, and the newest version of it that this release writes and reads."""
+
+    name: str
+    version: int
+
+    @property
+    def stamp(self) -> dict[str, Any]:
+        return {"format": self.name, "format_version": self.version}
+
+    def check(self, header: Any, source: PathLike) -> None:
+        """InputError unless `header` carries a stamp that this release can read."""
+        stamp = header if isinstance(header, dict) else {}
+        version = stamp.get("format_version")
+        if stamp.get("format") != self.name or not isinstance(version, int):
+            raise InputError(f"{source} is not a {self.name} file; check the path")
+        if version > self.version:
+            raise InputError(
+                f"{source} has {self.name} format version {version}, and this release reads up to "
+                f"{self.version}; upgrade pathrl"
+            )
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yields a temporary name to write to, then syncs it and renames it over `path`."""
+    target = Path(path)
+    temporary = target.with_name(f".{target.name}.partial")
+    try:
+        yield temporary
+        _sync(temporary)
+        temporary.replace(target)
+        _sync(target.parent)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_json(path: PathLike, content: Any) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def read_text(path: PathLike) -> str:
+    """A small hand-edited file: UTF-8, or UTF-16 with a byte-order mark, with any line endings."""
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from error
+    if len(data) > MAX_TEXT_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB; check the path")
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json(path: PathLike) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON ({error}); correct it") from error

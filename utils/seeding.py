@@ -1,0 +1,33 @@
+"""Independent random streams, all decided by a run's one seed."""
+
+import enum
+from typing import Any
+
+import numpy as np
+
+
+class Stream(enum.IntEnum):
+    """The numbers are part of what a seed means: never change one."""
+
+    LEARNER = 0
+    ACTION_NOISE = 1
+    TRAIN_ENVS = 2
+    EVAL_ENVS = 3
+
+
+def stream_seeds(seed: int, stream: Stream, count: int, position: int = 0) -> list[int]:
+    """`count` seeds of 31 bits, which every environment accepts. Each `position` gives other seeds."""
+    sequence = np.random.SeedSequence(seed, spawn_key=(stream, position))
+    return (sequence.generate_state(count) >> 1).tolist()
+
+
+def stream_generator(seed: int, stream: Stream, position: int = 0) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, position)))
+
+
+def generator_from_state(state: dict[str, Any]) -> np.random.Generator:
+    """A generator that goes on from a saved `bit_generator.state`."""
+    kinds = (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64)
+    bits: Any = {kind.__name__: kind for kind in kinds}[state["bit_generator"]]()
+    bits.state = state
+    return np.random.Generator(bits)

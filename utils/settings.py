@@ -1,0 +1,126 @@
+"""Frozen dataclasses of settings: each field has a type, a range and a line of help, and is checked once."""
+
+import dataclasses
+import decimal
+import functools
+import json
+import math
+import numbers
+import operator
+import os
+import re
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from .errors import InputError
+
+_LIMITS = {"least": ("at least", operator.ge), "above": ("above", operator.gt)}
+_LIMITS |= {"most": ("at most", operator.le), "below": ("below", operator.lt)}
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_LARGEST_WHOLE = 2**63 - 1
+
+
+def setting(default: Any, help: str, *, traced: bool = False, **limits: float) -> Any:
+    """A field. `limits` are `least`, `above`, `most` and `below`. A `traced` value can change without compiling."""
+    metadata = {"help": help, "traced": traced, "limits": limits}
+    if isinstance(default, dict):
+        return dataclasses.field(default_factory=default.copy, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Converts each field to its declared type, from text too, and checks its range."""
+
+    key_prefix: ClassVar[str] = ""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            hint, given = type_hints(type(self))[field.name], getattr(self, field.name)
+            limits = field.metadata.get("limits", {})
+            try:
+                value = _convert(given, hint)
+                for number in value if isinstance(value, tuple) else () if value is None else (value,):
+                    if not all(_LIMITS[kind][1](number, limit) for kind, limit in limits.items()):
+                        raise ValueError(number)
+            except (ValueError, TypeError, ArithmeticError, AttributeError, RecursionError):
+                raise InputError(
+                    f"{self.key_prefix}{field.name}={given!r} is not allowed; use {describe(hint, limits)}"
+                ) from None
+            object.__setattr__(self, field.name, value)
+        self.check()
+
+    def check(self) -> None:
+        """Raises InputError if settings that are each allowed do not go together."""
+
+
+@functools.cache
+def type_hints(settings: type) -> dict[str, Any]:
+    return typing.get_type_hints(settings)
+
+
+def describe(hint: Any, limits: Mapping[str, float]) -> str:
+    """The values a field allows, in words."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):
+        return f"{describe(arguments[0], limits)}, or None"
+    if origin is Literal:
+        return " or ".join(filter(None, [", ".join(arguments[:-1]), arguments[-1]]))
+    names = {
+        int: "a whole number",
+        float: "a number",
+        bool: "true or false",
+        str: "text",
+        tuple: "whole numbers such as 64,64",
+        dict: "a JSON object (pass anything else through a factory, env_fn)",
+    }
+    name = names.get(origin or hint) or f"an instance of {hint.__name__}"
+    bounds = " and ".join(f"{_LIMITS[kind][0]} {limit}" for kind, limit in limits.items())
+    return f"{name}, {bounds}" if bounds else name
+
+
+def _convert(value: Any, hint: Any) -> Any:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    text = value.strip() if isinstance(value, str) else None
+    if origin in (types.UnionType, typing.Union):
+        absent = value is None or (text is not None and text.lower() in ("none", "null"))
+        return None if absent else _convert(value, arguments[0])
+    if origin is Literal and text in arguments:
+        return text
+    if origin is tuple:
+        items = re.findall(r"[^\s,]+", text.strip("()[]")) if text is not None else value
+        return tuple(_convert(item, arguments[0]) for item in ([items] if np.isscalar(items) else items))
+    if origin is dict:
+        return _plain(dict(json.loads(text).items() if text is not None else value.items()))
+    if hint is bool and str(value).strip().lower() in _BOOLEANS:
+        return _BOOLEANS[str(value).strip().lower()]
+    if hint in (int, float) and not isinstance(value, bool) and isinstance(value, str | numbers.Real):
+        number = decimal.Decimal(str(value))
+        if hint is float and math.isfinite(number):
+            return float(number)
+        if hint is int and abs(number) <= _LARGEST_WHOLE and number == int(number):
+            return int(number)
+    elif origin is None and hint not in (int, float) and isinstance(value, hint):
+        return value
+    raise ValueError(value)
+
+
+def _plain(value: Any) -> Any:
+    """A copy that JSON can hold."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_plain, value))
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    raise ValueError(value)
