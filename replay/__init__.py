@@ -1,0 +1,1 @@
+"""Stores of experience, and the collector that fills them. NumPy only."""

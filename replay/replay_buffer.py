@@ -1,0 +1,374 @@
+"""The path buffer: a ring of whole episodes."""
+
+import numbers
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from ..utils.arrays import as_floating
+from ..utils.files import Format, PathLike
+from ..utils.seeding import generator_from_state
+from ..utils.spans import span_indices
+from ..utils.trees import Tree, all_finite, tree_map, tree_take
+from .ring import ring_distance, ring_slots, ring_write
+from .storage import allocate, as_rows, conform
+from .trajectory import Path, Trajectory
+
+__all__ = ["ReplayBuffer"]
+
+FILE_FORMAT = Format("pathrl path buffer", 1)
+_COUNTERS = ("buffer_head", "buffer_tail", "num_paths", "total_count")
+
+
+class ReplayBuffer:
+    """A ring of `buffer_size` slots, one for each state. Old paths are evicted whole.
+
+    Slot i holds a state, the action taken there and the reward that action earned. A path of n states takes n
+    consecutive slots and may wrap round the end; its final slot holds only an observation. Queries about slots
+    take an int, a list or an array, and answer in kind. `seed` is for `sample`.
+    """
+
+    OBSERVATIONS_KEY = "observations"
+    ACTIONS_KEY = "actions"
+    REWARDS_KEY = "rewards"
+    LOGPS_KEY = "logps"
+    TERMINATE_KEY = "terminate"
+    PATH_START_KEY = "path_start"
+    PATH_END_KEY = "path_end"
+    LOGPS_KEY_TRAJ = "log_prob_actions"
+    INVALID_IDX = -1
+
+    def __init__(self, buffer_size: int, seed: int | np.random.Generator | None = None) -> None:
+        whole = isinstance(buffer_size, numbers.Real) and not isinstance(buffer_size, bool)
+        if not (whole and 0 < buffer_size < 2**31 and buffer_size == int(buffer_size)):
+            raise ValueError(f"buffer_size must be a positive whole number below 2**31, not {buffer_size!r}")
+        self.buffer_size = int(buffer_size)
+        self.buffer_head = 0
+        self.buffer_tail = self.INVALID_IDX
+        self.num_paths = 0
+        self.total_count = 0
+        self.buffers: dict[str, Tree] | None = None
+        self._generator = np.random.default_rng(seed)
+
+    # Writing
+
+    def store(self, path: Trajectory | Path) -> int:
+        """Writes a path at the head and returns its first slot.
+
+        Returns -1 and changes nothing if the path has fewer than 2 states or a non-finite observation, action or
+        reward. Raises ValueError, before any change, if it is too long or unlike the paths already stored.
+        """
+        if not isinstance(path, Trajectory):
+            info = {self.LOGPS_KEY_TRAJ: path.logps}
+            return self.store_np(
+                len(path.rewards), path.observations, path.actions, path.rewards, info, path.terminated
+            )
+        if path.num_time_steps < 2:
+            return self.INVALID_IDX
+        steps = path.time_steps
+        processed = any(step.processed_reward is not None for step in steps[1:])
+        logps = [(step.info or {}).get(self.LOGPS_KEY_TRAJ) for step in steps[:-1]]
+        return self.store_np(
+            len(steps) - 1,
+            path.observations_np,
+            path.actions_np,
+            path.rewards_np if processed else path.raw_rewards_np,
+            None if all(logp is None for logp in logps) else {self.LOGPS_KEY_TRAJ: logps},
+            terminal=path.done and not path.last_time_step.truncated,
+        )
+
+    def store_np(
+        self,
+        n: int,
+        observations: Tree,
+        actions: Tree,
+        rewards: Any,
+        info: Mapping[str, Any] | None,
+        terminal: bool = False,
+    ) -> int:
+        """As `store`, from `observations [n + 1, ...]`, `actions [n, ...]` and `rewards [n]`."""
+        if n < 1:
+            return self.INVALID_IDX
+        if n + 1 > self.buffer_size:
+            raise ValueError(
+                f"a path of {n + 1} states does not fit in {self.buffer_size} slots; "
+                f"use a buffer_size of at least {n + 1}"
+            )
+        rows = {
+            self.OBSERVATIONS_KEY: as_rows("observations", observations, n + 1),
+            self.ACTIONS_KEY: as_rows("actions", actions, n),
+            self.REWARDS_KEY: as_rows("rewards", np.asarray(rewards), n),
+        }
+        if rows[self.REWARDS_KEY].ndim != 1:
+            raise ValueError(f"rewards must have shape ({n},), not {rows[self.REWARDS_KEY].shape}")
+        if not all(map(all_finite, rows.values())):
+            return self.INVALID_IDX
+        logps = (info or {}).get(self.LOGPS_KEY_TRAJ)
+        if logps is not None:
+            rows[self.LOGPS_KEY] = _taken_logps(as_rows("logps", np.asarray(logps), n), rows[self.ACTIONS_KEY])
+        if self.buffers is None:
+            self.init_buffers(**rows)
+        rows = {key: conform(key, self.get_all(key), given) for key, given in rows.items()}
+        return self._write(n, {self.LOGPS_KEY: 0, **rows}, bool(terminal))
+
+    def init_buffers(self, observations: Tree, actions: Tree, rewards: Any, logps: Any = None) -> None:
+        """Allocates `buffers` for rows like these examples, each `[n, ...]`."""
+        if self.num_paths:
+            raise ValueError(f"the buffer holds {self.num_paths} paths; call clear() before init_buffers()")
+        examples = {
+            self.OBSERVATIONS_KEY: as_rows("observations", observations),
+            self.ACTIONS_KEY: as_rows("actions", actions),
+            self.REWARDS_KEY: as_floating(np.asarray(rewards)),
+            self.LOGPS_KEY: np.zeros(1, np.float32) if logps is None else as_floating(np.asarray(logps)),
+            self.TERMINATE_KEY: np.zeros(1, np.int8),
+            self.PATH_START_KEY: np.zeros(1, np.int32),
+            self.PATH_END_KEY: np.zeros(1, np.int32),
+        }
+        self.buffers = allocate(examples, self.buffer_size)
+        self._free(0, self.buffer_size)
+
+    def clear(self) -> None:
+        """Frees every slot. `total_count` is kept."""
+        if self.num_paths:
+            self._free(self.buffer_tail, self.get_current_size())
+        self.buffer_head, self.buffer_tail, self.num_paths = 0, self.INVALID_IDX, 0
+
+    def _write(self, steps: int, rows: dict[str, Tree], terminal: bool) -> int:
+        start, states = self.buffer_head, steps + 1
+        end = (start + steps) % self.buffer_size
+        while self.buffer_size - self.get_current_size() < states:
+            self._evict_oldest()
+
+        def write_steps(ring: np.ndarray, given: Any) -> None:
+            ring_write(ring, start, steps, given)
+            ring[end] = 0
+
+        for key, given in rows.items():
+            if key == self.OBSERVATIONS_KEY:
+                tree_map(lambda ring, x: ring_write(ring, start, states, x), self.get_all(key), given)
+            else:
+                tree_map(write_steps, self.get_all(key), given)
+        self._label(start, states, first=start, last=end, terminal=terminal)
+        if not self.num_paths:
+            self.buffer_tail = start
+        self.buffer_head = (end + 1) % self.buffer_size
+        self.num_paths += 1
+        self.total_count += states
+        return start
+
+    def _evict_oldest(self) -> None:
+        end = int(self.get_all(self.PATH_END_KEY)[self.buffer_tail])
+        self._free(self.buffer_tail, ring_distance(self.buffer_tail, end, self.buffer_size) + 1)
+        self.num_paths -= 1
+        self.buffer_tail = (end + 1) % self.buffer_size if self.num_paths else self.INVALID_IDX
+
+    def _free(self, start: int, count: int) -> None:
+        self._label(start, count, first=self.INVALID_IDX, last=self.INVALID_IDX, terminal=False)
+
+    def _label(self, start: int, count: int, first: int, last: int, terminal: bool) -> None:
+        ring_write(self.get_all(self.PATH_START_KEY), start, count, first)
+        ring_write(self.get_all(self.PATH_END_KEY), start, count, last)
+        ring_write(self.get_all(self.TERMINATE_KEY), start, count, terminal)
+
+    # Reading
+
+    def get_all(self, key: str) -> Tree:
+        """The whole array `[buffer_size, ...]` under one of the seven storage keys."""
+        if self.buffers is None:
+            raise ValueError("the buffer is empty; store a path first")
+        if key not in self.buffers:
+            raise KeyError(f"no key {key!r} in the buffer; choose from {list(self.buffers)}")
+        return self.buffers[key]
+
+    def get(self, key: str, idx: Any) -> Tree:
+        """The rows at the slots `idx`."""
+        return tree_take(self.get_all(key), self._slots(idx))
+
+    def get_current_size(self) -> int:
+        """Occupied slots, final states included."""
+        if not self.num_paths:
+            return 0
+        return ring_distance(self.buffer_tail, self.buffer_head, self.buffer_size) or self.buffer_size
+
+    def get_unrolled_indices(self) -> list[int]:
+        """Occupied slots, oldest first."""
+        return self._unrolled().tolist()
+
+    def get_valid_indices(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The unrolled slots `[n]`; a mask `[n]`, False on final slots; `(slot, position) [m, 2]` of the rest."""
+        idx = self._unrolled()
+        valid = ~self.is_path_end(idx)
+        return idx, valid, np.stack([idx[valid], np.flatnonzero(valid)], axis=1)
+
+    def get_valid_idx(self) -> np.ndarray:
+        """Occupied slots that are not final, ascending."""
+        idx, valid, _ = self.get_valid_indices()
+        return np.sort(idx[valid])
+
+    def path_spans(self, idx: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """The first slot `[B]` and number of states `[B]` of each path in `idx` (default: all, oldest first)."""
+        if idx is None:
+            starts = self._path_starts()
+            return starts, self.get_pathlen(starts) + 1
+        slots = self._slots(idx).reshape(-1)
+        starts = slots[self.is_path_start(slots)]
+        states = self.get_pathlen(starts) + 1
+        if not np.array_equal(span_indices(starts, states) % self.buffer_size, slots):
+            raise ValueError("idx must list whole stored paths, each from its first slot to its last")
+        return starts, states
+
+    def iterate_over_paths(self, idx: Any = None) -> Iterator[tuple[int, int]]:
+        """A half-open `(begin, end)` for each path, as positions in `idx` (default: the unrolled slots)."""
+        _, states = self.path_spans(idx)
+        ends = np.cumsum(states)
+        return zip((ends - states).tolist(), ends.tolist(), strict=True)
+
+    def paths(self, idx: Any = None) -> Iterator[Path]:
+        """A copy of each path in `idx` (default: all, oldest first), as `store` and `pad_paths` take it."""
+        for start, states in zip(*self.path_spans(idx), strict=True):
+            slots = ring_slots(start, states, self.buffer_size)
+            yield Path(
+                observations=self.get(self.OBSERVATIONS_KEY, slots),
+                actions=self.get(self.ACTIONS_KEY, slots[:-1]),
+                rewards=self.get(self.REWARDS_KEY, slots[:-1]),
+                terminated=self.is_terminal_state(slots[-1]),
+                logps=self.get(self.LOGPS_KEY, slots[:-1]),
+            )
+
+    def sample(self, n: int, filter_end: bool = True) -> np.ndarray:
+        """`n` slots, uniform with replacement. Final slots are drawn only with `filter_end=False`."""
+        if not self.num_paths:
+            raise ValueError("cannot sample from an empty buffer; store a path first")
+        slots, redraw = np.empty(n, np.int64), np.arange(n)
+        # At most half of the slots are final, so this takes few rounds whatever the capacity.
+        while len(redraw):
+            offsets = self._generator.integers(self.get_current_size(), size=len(redraw))
+            slots[redraw] = drawn = (self.buffer_tail + offsets) % self.buffer_size
+            redraw = redraw[self.is_path_end(drawn) & filter_end]
+        return slots
+
+    def _unrolled(self) -> np.ndarray:
+        return ring_slots(max(self.buffer_tail, 0), self.get_current_size(), self.buffer_size)
+
+    def _path_starts(self) -> np.ndarray:
+        if not self.num_paths:
+            return np.zeros(0, np.int64)
+        owners = self.get_all(self.PATH_START_KEY)
+        starts = owners[np.append(np.flatnonzero(owners[1:] != owners[:-1]), -1)].astype(np.int64)
+        starts = np.unique(starts[starts != self.INVALID_IDX])
+        return np.roll(starts, -np.searchsorted(starts, self.buffer_tail))
+
+    # Queries about slots
+
+    def get_path_start(self, idx: Any) -> Any:
+        """The first slot of the owning path; -1 for a free slot."""
+        return _in_kind(idx, self._labels(self.PATH_START_KEY, idx))
+
+    def get_path_end(self, idx: Any) -> Any:
+        """The last slot of the owning path; -1 for a free slot."""
+        return _in_kind(idx, self._labels(self.PATH_END_KEY, idx))
+
+    def get_pathlen(self, idx: Any) -> Any:
+        """The owning path's number of actions; 0 for a free slot."""
+        start, end = self._labels(self.PATH_START_KEY, idx), self._labels(self.PATH_END_KEY, idx)
+        return _in_kind(idx, ring_distance(start.astype(np.int64), end, self.buffer_size))
+
+    def get_subpath_indices(self, i: int) -> list[int]:
+        """The slots from `i` to the end of its path, inclusive."""
+        if not self.is_valid_path(i):
+            raise ValueError(f"slot {i} is free; choose one of get_unrolled_indices()")
+        count = ring_distance(i, self.get_path_end(i), self.buffer_size) + 1
+        return ring_slots(i, count, self.buffer_size).tolist()
+
+    def is_valid_path(self, idx: Any) -> Any:
+        return _in_kind(idx, self._labels(self.PATH_START_KEY, idx) != self.INVALID_IDX)
+
+    def is_path_start(self, idx: Any) -> Any:
+        return _in_kind(idx, self._labels(self.PATH_START_KEY, idx) == self._slots(idx))
+
+    def is_path_end(self, idx: Any) -> Any:
+        return _in_kind(idx, self._labels(self.PATH_END_KEY, idx) == self._slots(idx))
+
+    def is_terminal_state(self, idx: Any) -> Any:
+        return _in_kind(idx, np.logical_and(self.is_path_end(idx), self.check_terminal_flag(idx, 1)))
+
+    def check_terminal_flag(self, idx: Any, flag: Any) -> Any:
+        """Whether `terminate` equals `flag`, an int or an enum member."""
+        return _in_kind(idx, self._labels(self.TERMINATE_KEY, idx, free=0) == getattr(flag, "value", flag))
+
+    def get_prev_idx(self, idx: Any) -> Any:
+        """The slot before, stopping at the path's first."""
+        slots = self._slots(idx)
+        return _in_kind(idx, np.where(self.is_path_start(slots), slots, (slots - 1) % self.buffer_size))
+
+    def get_next_idx(self, idx: Any) -> Any:
+        """The slot after, stopping at the path's last."""
+        slots = self._slots(idx)
+        return _in_kind(idx, np.where(self.is_path_end(slots), slots, (slots + 1) % self.buffer_size))
+
+    def _slots(self, idx: Any) -> np.ndarray:
+        slots = np.asarray(idx)
+        if slots.size and (slots.dtype.kind not in "iu" or slots.min() < 0 or slots.max() >= self.buffer_size):
+            raise IndexError(
+                f"slots are whole numbers from 0 to {self.buffer_size - 1}, "
+                f"not {np.array2string(slots, threshold=8)}"
+            )
+        return slots.astype(np.int64, copy=False)
+
+    def _labels(self, key: str, idx: Any, free: int = INVALID_IDX) -> np.ndarray:
+        slots = self._slots(idx)
+        return np.full(slots.shape, free) if self.buffers is None else self.buffers[key][slots]
+
+    # Saving
+
+    def state_dict(self) -> dict[str, Tree]:
+        """Everything the buffer holds, as arrays (not copied) and plain values."""
+        return {
+            "buffer_size": self.buffer_size,
+            "buffers": self.buffers,
+            "generator": self._generator.bit_generator.state,
+            **{name: getattr(self, name) for name in _COUNTERS},
+        }
+
+    def load_state_dict(self, state: Mapping[str, Tree]) -> None:
+        """Takes over the arrays of a `state_dict`, without copying them."""
+        self.buffer_size, self.buffers = state["buffer_size"], state["buffers"]
+        for name in _COUNTERS:
+            setattr(self, name, state[name])
+        self._generator = generator_from_state(state["generator"])
+
+    def save(self, path: PathLike) -> None:
+        """Writes an HDF5 file, replacing `path` only once it is whole."""
+        from .hdf5 import save_hdf5  # h5py is slow to import
+
+        save_hdf5(path, self.state_dict(), FILE_FORMAT)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """The buffer that `save` wrote, with the same slots, head and tail, and the same next `sample`."""
+        from .hdf5 import load_hdf5
+
+        state = load_hdf5(path, FILE_FORMAT)
+        buffer = cls(state["buffer_size"])
+        buffer.load_state_dict(state)
+        return buffer
+
+
+def _in_kind(idx: Any, answer: np.ndarray) -> Any:
+    """An array for an array, a list for a list and a Python scalar for a scalar."""
+    return answer if getattr(idx, "ndim", 0) else answer.tolist()
+
+
+def _taken_logps(logps: np.ndarray, actions: Tree) -> np.ndarray:
+    """Reduces a table `[n, controls, choices]` to the entries of the actions taken, in their shape."""
+    if logps.ndim != 3:
+        return logps
+    steps, controls, choices = logps.shape
+    taken = np.asarray(actions)
+    if taken.size != steps * controls or not np.isin(taken, np.arange(choices)).all():
+        raise ValueError(
+            f"logps of shape {logps.shape} need {controls} whole-number actions a step, from 0 to {choices - 1}"
+        )
+    chosen = np.take_along_axis(logps, taken.astype(np.int64).reshape(steps, controls, 1), axis=2)
+    return chosen.reshape(taken.shape)

@@ -1,0 +1,137 @@
+"""One episode: step by step as a `Trajectory`, or as the arrays of a `Path`."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..utils.trees import Tree, tree_stack, tree_take
+
+__all__ = ["Path", "TimeStep", "Trajectory"]
+
+
+class TimeStep(NamedTuple):
+    """The rewards are those received on arriving at `observation`; `action` and `info` belong to leaving it."""
+
+    observation: Any = None
+    done: bool = False
+    raw_reward: Any = None
+    processed_reward: Any = None
+    action: Any = None
+    info: Any = None
+    truncated: bool = False
+
+
+class Path(NamedTuple):
+    """T steps: `observations [T + 1, ...]`, `actions [T, ...]`, `rewards [T]` and optional `logps [T, ...]`.
+
+    `terminated` says whether the last observation is a terminal state; if not, the path was cut short.
+    """
+
+    observations: Tree
+    actions: Tree
+    rewards: np.ndarray
+    terminated: bool = False
+    logps: np.ndarray | None = None
+
+
+class Trajectory:
+    """A list of n time steps. What is added is copied, since environments reuse their arrays."""
+
+    def __init__(self, time_steps: Iterable[TimeStep] | None = None) -> None:
+        self._time_steps = [] if time_steps is None else list(time_steps)
+
+    @classmethod
+    def from_path(cls, path: Path) -> "Trajectory":
+        trajectory = cls()
+        trajectory.add_time_step(observation=tree_take(path.observations, 0))
+        for t, reward in enumerate(path.rewards):
+            trajectory.change_last_time_step(action=tree_take(path.actions, t))
+            observation = tree_take(path.observations, t + 1)
+            trajectory.add_time_step(observation=observation, raw_reward=reward, processed_reward=reward)
+        trajectory.change_last_time_step(done=True, truncated=not path.terminated)
+        return trajectory
+
+    def __repr__(self) -> str:
+        return f"Trajectory({self.num_time_steps} time steps, done={self.done})"
+
+    def add_time_step(self, **fields: Any) -> None:
+        self._time_steps.append(TimeStep(**copy.deepcopy(fields)))
+
+    def change_last_time_step(self, **fields: Any) -> None:
+        self._time_steps[-1] = self.last_time_step._replace(**copy.deepcopy(fields))
+
+    @property
+    def time_steps(self) -> list[TimeStep]:
+        return self._time_steps
+
+    @property
+    def num_time_steps(self) -> int:
+        return len(self._time_steps)
+
+    @property
+    def last_time_step(self) -> TimeStep:
+        if not self._time_steps:
+            raise ValueError("the trajectory is empty; call add_time_step first")
+        return self._time_steps[-1]
+
+    @property
+    def is_active(self) -> bool:
+        return bool(self._time_steps)
+
+    @property
+    def done(self) -> bool:
+        return self.is_active and bool(self.last_time_step.done)
+
+    @property
+    def reward(self) -> tuple[float, float]:
+        """The sums of the raw and of the processed rewards."""
+        return (
+            sum(step.raw_reward for step in self._time_steps if step.raw_reward is not None),
+            sum(step.processed_reward for step in self._time_steps if step.processed_reward is not None),
+        )
+
+    @property
+    def observations_np(self) -> Tree:
+        """`[n, ...]`."""
+        return _stack("observation", self._time_steps)
+
+    @property
+    def actions_np(self) -> Tree:
+        """`[n - 1, ...]`, without the last step."""
+        return _stack("action", self._time_steps[:-1])
+
+    @property
+    def rewards_np(self) -> np.ndarray:
+        """Processed rewards `[n - 1]`, without the first step."""
+        return np.array([step.processed_reward for step in self._time_steps[1:]])
+
+    @property
+    def raw_rewards_np(self) -> np.ndarray:
+        """`[n - 1]`, without the first step."""
+        return np.array([step.raw_reward for step in self._time_steps[1:]])
+
+    @property
+    def info_np(self) -> dict[str, Tree] | None:
+        """An array `[n - 1, ...]` for each key that every step but the last has; None without infos."""
+        infos = [step.info or {} for step in self._time_steps[:-1]]
+        if not any(infos):
+            return None
+        shared = [key for key in infos[0] if all(key in info for info in infos)]
+        return {key: tree_stack([info[key] for info in infos]) for key in shared}
+
+    @property
+    def as_numpy(self) -> tuple[Tree, Tree, np.ndarray, np.ndarray, dict[str, Tree] | None]:
+        """`(observations, actions, rewards, raw_rewards, info)`."""
+        return self.observations_np, self.actions_np, self.rewards_np, self.raw_rewards_np, self.info_np
+
+
+def _stack(field: str, steps: Sequence[TimeStep]) -> Tree:
+    items = [getattr(step, field) for step in steps]
+    if all(item is None for item in items):
+        return np.array(items)
+    try:
+        return tree_stack(items)
+    except ValueError as error:
+        raise ValueError(f"every time step needs an {field} of the same shape: {error}") from error
