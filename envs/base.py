@@ -1,0 +1,71 @@
+"""The one interface through which drivers see environments."""
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ..utils.trees import Tree
+from .spaces import Spaces
+
+# Resuming replays an episode's actions. Past this many they are dropped, so that memory stays bounded.
+MAX_REPLAYED_STEPS = 100_000
+
+
+class EpisodeEnd(NamedTuple):
+    """Environment number `env` finished an episode; if not `terminated`, it was truncated."""
+
+    env: int
+    terminated: bool
+    final_observation: Tree
+    info: dict[str, float]
+
+
+class Step(NamedTuple):
+    """`rewards [N]` and the episodes that ended.
+
+    `idle` lists environments that spent this call on a reset. Their action was ignored and their reward is 0:
+    it is no step of any episode.
+    """
+
+    rewards: np.ndarray
+    ends: Sequence[EpisodeEnd]
+    idle: Sequence[int] = ()
+
+
+class Envs(Protocol):
+    """N environments that reset themselves.
+
+    `observations [N, ...]` is what to act on next. It is overwritten in place by each call.
+    """
+
+    num_envs: int
+    spaces: Spaces
+    time_limit: int | None
+    observations: Tree
+
+    def reset(self, seeds: Sequence[int]) -> None: ...
+
+    def step(self, actions: np.ndarray) -> Step:
+        """Takes `actions [N, ...]`, already in the action space."""
+
+    def snapshot(self) -> list[Tree]:
+        """For each environment, what it takes to get back to this moment."""
+
+    def restore(self, snapshots: Sequence[Tree], spare_seeds: Sequence[int]) -> list[int]:
+        """Replays `snapshots`. Returns the environments that came out differently, reset with a spare seed."""
+
+    def close(self) -> None: ...
+
+
+def info_numbers(info: Any) -> dict[str, float]:
+    """The finite numbers and booleans at the top of an `info` dictionary."""
+    found = {}
+    for key, value in info.items() if isinstance(info, Mapping) else ():
+        if isinstance(value, np.ndarray | np.generic) and not value.ndim:
+            value = value.item()
+        if isinstance(value, numbers.Real) and math.isfinite(value):
+            found[str(key)] = float(value)
+    return found

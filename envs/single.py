@@ -1,0 +1,130 @@
+"""One environment of any Gym generation, behind one call shape, able to replay its current episode."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..utils.errors import InputError
+from ..utils.trees import Tree
+from .base import MAX_REPLAYED_STEPS
+from .spaces import read_spaces
+
+
+def declared_time_limit(env: Any) -> int | None:
+    """The most steps an episode can take, if the environment or one of its wrappers says so."""
+    limits = []
+    while env is not None:
+        limits += [vars(env).get("_max_episode_steps")] if hasattr(env, "__dict__") else []
+        limits += [getattr(getattr(env, "spec", None), "max_episode_steps", None)]
+        env = getattr(env, "__dict__", {}).get("env")
+    return min((int(limit) for limit in limits if limit and limit > 0), default=None)
+
+
+class SingleEnv:
+    """Tells the old API from the new by what the calls return, never by the base class."""
+
+    def __init__(self, env: Any, time_limit: int | None = None) -> None:
+        for name in ("observation_space", "action_space", "reset", "step"):
+            if not hasattr(env, name):
+                raise InputError(f"{env!r} is not an environment: it has no {name}; pass a Gymnasium one")
+        self.env = env
+        self.spaces = read_spaces(env.observation_space, env.action_space)
+        self.time_limit = min(filter(None, (time_limit, declared_time_limit(env))), default=None)
+        self._cut_at = time_limit
+        self._seed = 0
+        self._random_state: Tree = None  # from before the last reset; None if that reset took the seed
+        self._actions: list[Any] = []
+        self._steps = 0
+
+    def reset(self, seed: int | None = None) -> Any:
+        self._actions, self._steps = [], 0
+        if seed is None:
+            self._random_state = {"state": _get_state(self._generator())}
+            return self._observation_of(self.env.reset())
+        self._seed, self._random_state = seed, None
+        observation = self._seeded_reset(seed)
+        self.spaces.check_observation(observation)
+        return observation
+
+    def step(self, action: Any, action_copy: Any) -> tuple[Any, Any, bool, bool, Any]:
+        """Gymnasium's five values. `action_copy` is kept for replay: the environment may alter `action`."""
+        self._steps += 1
+        if self._steps <= MAX_REPLAYED_STEPS:
+            self._actions.append(action_copy)
+        result = self.env.step(action)
+        if len(result) == 4:
+            observation, reward, done, info = result
+            timed_out = bool(done and (info or {}).get("TimeLimit.truncated"))
+            result = observation, reward, done and not timed_out, timed_out, info
+        return (*result[:3], True, result[4]) if self._steps == self._cut_at else result
+
+    def snapshot(self) -> dict[str, Tree]:
+        actions = np.array(self._actions) if self._steps <= MAX_REPLAYED_STEPS else None
+        return {"seed": self._seed, "random_state": self._random_state, "actions": actions}
+
+    def replay(self, snapshot: Mapping[str, Tree]) -> Any:
+        """The observation that the saved episode leads to; None if it cannot be played again."""
+        if snapshot["actions"] is None:
+            return None
+        observation = self.reset(snapshot["seed"])
+        if snapshot["random_state"] is not None:
+            _set_state(self._generator(), snapshot["random_state"]["state"])
+            observation = self.reset()
+        for action in snapshot["actions"]:
+            observation, _, terminated, truncated, _ = self.step(action.copy(), action)
+            if terminated or truncated:
+                return None
+        return observation
+
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            self.env.close()
+
+    def _generator(self) -> Any:
+        return getattr(getattr(self.env, "unwrapped", self.env), "np_random", None)
+
+    def _seeded_reset(self, seed: int) -> Any:
+        try:
+            result = self.env.reset(seed=seed)
+        except TypeError as error:
+            if "seed" not in str(error) and "keyword" not in str(error):
+                raise
+        else:
+            if self._carries_info(result):
+                return result[0]
+            if not hasattr(self.env, "seed"):
+                return result
+        # The old API: even a reset that accepts a seed may have ignored it.
+        if hasattr(self.env, "seed"):
+            self.env.seed(seed)
+        return self._observation_of(self.env.reset())
+
+    def _observation_of(self, result: Any) -> Any:
+        return result[0] if self._carries_info(result) else result
+
+    def _carries_info(self, result: Any) -> bool:
+        """Whether `reset` gave `(observation, info)`, and not an observation that is itself a pair."""
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None)):
+            return False
+        space = self.spaces.observation
+        if not (isinstance(space, tuple) and len(space) == 2 and isinstance(space[1], dict)):
+            return True
+        try:
+            self.spaces.check_observation(result)
+        except InputError:
+            return True
+        return False
+
+
+def _get_state(generator: Any) -> Tree:
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return generator.bit_generator.state if isinstance(generator, np.random.Generator) else None
+
+
+def _set_state(generator: Any, state: Tree) -> None:
+    if state is not None and isinstance(generator, np.random.RandomState):
+        generator.set_state(state)
+    elif state is not None and isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state

@@ -1,0 +1,187 @@
+"""Steps environments with a policy, writing into preallocated arrays."""
+
+import abc
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..envs.base import Envs, EpisodeEnd
+from ..utils.errors import RunError
+from ..utils.seeding import Stream, stream_generator, stream_seeds
+from ..utils.trees import Tree, all_finite, tree_assign, tree_copy, tree_map, tree_take
+from .batch import PathBatch
+from .storage import allocate
+
+Act = Callable[[Tree, np.ndarray], np.ndarray]
+"""From observations `[N, ...]` and noise `[N, ...]` to actions in the policy's units."""
+
+DrawNoise = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
+
+
+class Episode(NamedTuple):
+    """A finished episode's total reward, its length, and the numbers in its last `info`."""
+
+    total_reward: float
+    length: int
+    info: dict[str, float]
+
+
+class Collector(abc.ABC):
+    """Records steps on a tape of `tape_length` steps for each environment; subclasses turn them into batches.
+
+    Collection can stop after any step, be saved, and go on as if it had not stopped.
+    """
+
+    def __init__(self, envs: Envs, draw_noise: DrawNoise, seed: int, tape_length: int) -> None:
+        self.envs = envs
+        self.steps = 0
+        self._draw_noise, self._seed, self._tape_length = draw_noise, seed, tape_length
+        observation, flag = envs.spaces.blank_observations(1), np.zeros(1, bool)
+        action_space, number = envs.spaces.action, np.zeros(1, np.float32)
+        action = np.zeros(1, np.int32) if action_space.discrete else np.zeros((1, action_space.low.size), np.float32)
+        self._example = PathBatch(observation, action, number, number, flag, flag, observation)
+        self._rows: PathBatch = allocate(self._example, envs.num_envs, tape_length)
+        self._tape: PathBatch = tree_map(lambda leaf: leaf.swapaxes(0, 1), self._rows)  # a view, [T, N]
+        self._tapes_used, self._cursor = 0, 0
+        self._returns, self._lengths = np.zeros(envs.num_envs), np.zeros(envs.num_envs, np.int64)
+        self._episodes: list[Episode] = []
+        self._start_tape()
+        envs.reset(stream_seeds(seed, Stream.TRAIN_ENVS, envs.num_envs))
+
+    @property
+    @abc.abstractmethod
+    def ready(self) -> bool:
+        """Whether enough has been collected for an update."""
+
+    @abc.abstractmethod
+    def blank_batch(self) -> PathBatch:
+        """Arrays with the shapes and dtypes of every batch to come."""
+
+    @abc.abstractmethod
+    def take_batch(self) -> tuple[PathBatch, int]:
+        """The batch, and how many of its steps (the last ones) are new. Valid until collection goes on."""
+
+    @abc.abstractmethod
+    def _end_path(self, end: EpisodeEnd) -> None:
+        """The environment's path ends with the step before the cursor."""
+
+    def collect(self, act: Act, should_stop: Callable[[], bool]) -> bool:
+        """Steps until `ready` (True) or until `should_stop()` (False)."""
+        envs, tape, to_env = self.envs, self._tape, self.envs.spaces.action.from_policy
+        self._require_finite("observation", envs.observations)
+        while not self.ready:
+            if should_stop():
+                return False
+            if self._cursor == self._tape_length:
+                self._next_tape()
+            t = self._cursor
+            tree_assign(tape.observations, t, envs.observations)
+            tape.actions[t] = actions = act(envs.observations, self._noise[t])
+            rewards, ends, idle = envs.step(to_env(actions))
+            tape.rewards[t] = rewards
+            self._cursor += 1
+            self.steps += envs.num_envs - len(idle)
+            self._returns += rewards
+            self._lengths += 1
+            if not (all_finite(rewards) and all_finite(envs.observations)):
+                self._require_finite("reward", rewards)
+                self._require_finite("observation", envs.observations)
+            for index in idle:
+                tape.mask[t, index], self._lengths[index] = 0, 0
+            for end in ends:
+                self._finish_episode(end)
+        return True
+
+    def take_episodes(self) -> list[Episode]:
+        """The episodes that finished since the last call."""
+        episodes, self._episodes = self._episodes, []
+        return episodes
+
+    def _finish_episode(self, end: EpisodeEnd) -> None:
+        if not all_finite(end.final_observation):
+            raise self._non_finite("observation", end.env)
+        self._end_path(end)
+        self._episodes.append(Episode(float(self._returns[end.env]), int(self._lengths[end.env]), end.info))
+        self._returns[end.env], self._lengths[end.env] = 0, 0
+
+    def _next_tape(self) -> None:
+        self._tapes_used, self._cursor = self._tapes_used + 1, 0
+        self._start_tape()
+
+    def _start_tape(self) -> None:
+        self._rows.mask[:], self._rows.terminated[:], self._rows.truncated[:] = 1, False, False
+        # Each tape has a stream of its own, so a checkpoint needs only the tape's number.
+        generator = stream_generator(self._seed, Stream.ACTION_NOISE, self._tapes_used)
+        self._noise = self._draw_noise(generator, (self._tape_length, self.envs.num_envs))
+
+    def _require_finite(self, what: str, per_env: Tree) -> None:
+        for index in range(self.envs.num_envs):
+            if not all_finite(tree_take(per_env, index)):
+                raise self._non_finite(what, index)
+
+    def _non_finite(self, what: str, index: int) -> RunError:
+        return RunError(
+            f"environment {index} gave a non-finite {what} at step {self._lengths[index]} of its episode "
+            f"(step {self.steps} of the run)"
+        )
+
+    def state_dict(self) -> dict[str, Tree]:
+        return {
+            "steps": self.steps,
+            "tapes_used": self._tapes_used,
+            "cursor": self._cursor,
+            "tape": tree_take(self._tape, slice(self._cursor))._asdict(),
+            "returns": self._returns,
+            "lengths": self._lengths,
+            "episodes": [episode._asdict() for episode in self._episodes],
+            "observations": self.envs.observations,
+            "envs": self.envs.snapshot(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.steps, self._tapes_used, self._cursor = state["steps"], state["tapes_used"], state["cursor"]
+        self._start_tape()
+        tree_assign(self._tape._asdict(), slice(self._cursor), state["tape"])
+        self._returns, self._lengths = np.array(state["returns"]), np.array(state["lengths"])
+        self._episodes = [Episode(**episode) for episode in state["episodes"]]
+        spare_seeds = stream_seeds(self._seed, Stream.TRAIN_ENVS, self.envs.num_envs, position=self.steps + 1)
+        lost = self.envs.restore(state["envs"], spare_seeds)
+        if lost:
+            warnings.warn(
+                f"environments {lost} could not be replayed to their saved state, so their open episodes are "
+                "truncated and this run will differ from one that never stopped",
+                stacklevel=2,
+            )
+        for index in lost:
+            if self._lengths[index]:
+                self._end_path(EpisodeEnd(index, False, tree_copy(tree_take(state["observations"], index)), {}))
+            self._returns[index], self._lengths[index] = 0, 0
+
+
+class RolloutCollector(Collector):
+    """Fixed-horizon rollouts: each batch is one tape, `[num_envs, tape_length]`."""
+
+    @property
+    def ready(self) -> bool:
+        return self._cursor == self._tape_length
+
+    def blank_batch(self) -> PathBatch:
+        return self._rows
+
+    def take_batch(self) -> tuple[PathBatch, int]:
+        tape = self._tape
+        unfinished = (tape.mask[-1] != 0) & ~tape.terminated[-1] & ~tape.truncated[-1]
+        tape.truncated[-1] |= unfinished
+        tree_assign(tape.final_observations, (-1, unfinished), tree_take(self.envs.observations, unfinished))
+        flags = {name: getattr(self._rows, name).copy() for name in ("mask", "terminated", "truncated")}
+        self._next_tape()
+        return self._rows._replace(**flags), int(flags["mask"].sum())
+
+    def _end_path(self, end: EpisodeEnd) -> None:
+        if not self._cursor:
+            return  # a path cut between two rollouts: the first of them already ended it
+        step = self._cursor - 1, end.env
+        (self._tape.terminated if end.terminated else self._tape.truncated)[step] = True
+        tree_assign(self._tape.final_observations, step, end.final_observation)

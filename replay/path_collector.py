@@ -1,0 +1,116 @@
+"""Collects whole episodes into a path buffer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..envs.base import Envs, EpisodeEnd
+from ..utils.errors import InputError, RunError
+from ..utils.trees import Tree, tree_concatenate, tree_map, tree_take
+from .batch import PathBatch, to_batch
+from .collector import Collector, DrawNoise
+from .replay_buffer import ReplayBuffer
+from .storage import allocate
+from .trajectory import Path
+
+_TAPE_LENGTH = 256
+
+# A padded batch has this many times the buffer's slots. Two is the least that always fits.
+_PADDED_ROOM = 4
+
+
+class PathCollector(Collector):
+    """Ready once finished episodes hold `collect_steps` new steps. Open episodes carry over.
+
+    With `keep`, old paths stay in the buffer until they are evicted; without, each batch holds only new ones.
+    """
+
+    def __init__(
+        self,
+        envs: Envs,
+        draw_noise: DrawNoise,
+        seed: int,
+        *,
+        collect_steps: int,
+        buffer_size: int,
+        keep: bool,
+        padded: bool,
+    ) -> None:
+        limit = envs.time_limit
+        if limit is not None and buffer_size <= limit:
+            raise self._too_small(buffer_size, f"an episode of {limit} steps", limit + 1)
+        self._shape = 1, buffer_size
+        if padded and limit is None:
+            raise InputError("agent.layout=padded needs a time limit; set max_episode_steps, or agent.layout=packed")
+        if padded and limit is not None:
+            self._shape = -(-_PADDED_ROOM * buffer_size // limit), limit
+        super().__init__(envs, draw_noise, seed, _TAPE_LENGTH)
+        self.buffer = ReplayBuffer(buffer_size, seed)
+        self.buffer.init_buffers(self._example.observations, self._example.actions, self._example.rewards)
+        self.new_steps = 0
+        self.goal = self._collect_steps = collect_steps
+        self._keep = keep
+        self._earlier: list[list[Tree]] = [[] for _ in range(envs.num_envs)]  # open paths' steps on past tapes
+
+    @property
+    def ready(self) -> bool:
+        return self.new_steps >= self.goal
+
+    def blank_batch(self) -> PathBatch:
+        return allocate(self._example, *self._shape)
+
+    def take_batch(self) -> tuple[PathBatch, int]:
+        batch, new_steps = to_batch(self.buffer, *self._shape), self.new_steps
+        self.new_steps, self.goal = 0, self._collect_steps
+        if not self._keep:
+            self.buffer.clear()
+        return batch, new_steps
+
+    def _on_tape(self, index: int) -> Tree:
+        """A view of the steps on this tape that belong to an environment's open path."""
+        steps = slice(max(self._cursor - self._lengths[index], 0), self._cursor), index
+        return tree_take((self._tape.observations, self._tape.actions, self._tape.rewards), steps)
+
+    def _next_tape(self) -> None:
+        for index, length in enumerate(self._lengths):
+            if length >= self.buffer.buffer_size:
+                raise self._too_small(self.buffer.buffer_size, f"an episode of over {length} steps", length + 2)
+            if length:
+                self._earlier[index].append(tree_map(np.copy, self._on_tape(index)))
+        super()._next_tape()
+
+    def _end_path(self, end: EpisodeEnd) -> None:
+        observations, actions, rewards = tree_concatenate([*self._earlier[end.env], self._on_tape(end.env)])
+        observations = tree_concatenate([observations, tree_take(end.final_observation, None)])
+        self._earlier[end.env] = []
+        needed = len(rewards) + 1 + (0 if self._keep else self.buffer.get_current_size())
+        if needed > self.buffer.buffer_size:
+            raise self._too_small(self.buffer.buffer_size, f"an episode of {len(rewards)} steps", needed)
+        if self.buffer.store(Path(observations, actions, rewards, end.terminated)) == ReplayBuffer.INVALID_IDX:
+            raise RunError(
+                f"an episode of environment {end.env} holds a non-finite action, or a reward too large for "
+                f"float32 (step {self.steps} of the run)"
+            )
+        self.new_steps += len(rewards)
+
+    @staticmethod
+    def _too_small(buffer_size: int, what: str, needed: int) -> InputError:
+        return InputError(
+            f"agent.buffer_size={buffer_size} is too small for {what}; raise it to at least {needed}, "
+            "or shorten episodes with max_episode_steps"
+        )
+
+    def state_dict(self) -> dict[str, Tree]:
+        return {
+            **super().state_dict(),
+            "buffer": self.buffer.state_dict(),
+            "new_steps": self.new_steps,
+            "goal": self.goal,
+            "earlier": self._earlier,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.buffer.load_state_dict(state["buffer"])
+        self.new_steps, self.goal, self._earlier = state["new_steps"], state["goal"], state["earlier"]
+        super().load_state_dict(state)
