@@ -65,11 +65,21 @@ class ArraySpace:
         """New actions `[N, *shape]` in this space, from choices `[N]` or from units `[N, size]` with bounds ±1."""
         if self.discrete:
             return actions.astype(self.dtype) + self.low
-        centre, radius = self.centre_and_radius
-        scaled = actions.reshape(-1, *self.shape) * radius + centre
-        if self.dtype.kind != "f":
-            scaled = np.rint(scaled)
-        return np.minimum(np.maximum(scaled, self.low), self.high).astype(self.dtype)
+        scale, low, high = self._action_transform
+        if scale is not None:
+            actions = actions * scale[1] + scale[0]
+        if low.dtype.kind != "f":
+            actions = np.rint(actions)
+        clipped = np.minimum(np.maximum(actions, low), high)
+        return clipped.astype(low.dtype, copy=False).reshape(-1, *self.low.shape)
+
+    @functools.cached_property
+    def _action_transform(self) -> tuple[tuple[np.ndarray, np.ndarray] | None, np.ndarray, np.ndarray]:
+        """Centre and radius (None if they change nothing), low and high, as rows: this runs on every step."""
+        dtype = np.promote_types(self.dtype, np.float32)
+        centre, radius = (part.reshape(1, -1).astype(dtype) for part in self.centre_and_radius)
+        scale = (centre, radius) if centre.any() or (radius != 1).any() else None
+        return scale, self.low.reshape(1, -1), self.high.reshape(1, -1)
 
 
 class Spaces(NamedTuple):
@@ -152,7 +162,11 @@ def _read(space: Any) -> Any:
         return ArraySpace(True, np.array(low, space.dtype), np.array(low + counts - 1, space.dtype))
     if "Tuple" in kinds:
         return tuple(_read(part) for part in space.spaces)
-    if "Dict" in kinds and isinstance(space.spaces, Mapping) and all(isinstance(k, str) for k in space.spaces):
+    if (
+        "Dict" in kinds
+        and isinstance(space.spaces, Mapping)
+        and all(isinstance(k, str) for k in space.spaces)
+    ):
         return {key: _read(space.spaces[key]) for key in sorted(space.spaces)}
     raise InputError(
         f"the observation space {_name(space)} is not supported; wrap the environment to give Box, Discrete, "

@@ -1,8 +1,9 @@
 """Steps environments with a policy, writing into preallocated arrays."""
 
 import abc
+import contextlib
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +41,11 @@ class Collector(abc.ABC):
         self._draw_noise, self._seed, self._tape_length = draw_noise, seed, tape_length
         observation, flag = envs.spaces.blank_observations(1), np.zeros(1, bool)
         action_space, number = envs.spaces.action, np.zeros(1, np.float32)
-        action = np.zeros(1, np.int32) if action_space.discrete else np.zeros((1, action_space.low.size), np.float32)
+        action = (
+            np.zeros(1, np.int32)
+            if action_space.discrete
+            else np.zeros((1, action_space.low.size), np.float32)
+        )
         self._example = PathBatch(observation, action, number, number, flag, flag, observation)
         self._rows: PathBatch = allocate(self._example, envs.num_envs, tape_length)
         self._tape: PathBatch = tree_map(lambda leaf: leaf.swapaxes(0, 1), self._rows)  # a view, [T, N]
@@ -130,6 +135,7 @@ class Collector(abc.ABC):
     def state_dict(self) -> dict[str, Tree]:
         return {
             "steps": self.steps,
+            "seed": self._seed,
             "tapes_used": self._tapes_used,
             "cursor": self._cursor,
             "tape": tree_take(self._tape, slice(self._cursor))._asdict(),
@@ -142,12 +148,25 @@ class Collector(abc.ABC):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.steps, self._tapes_used, self._cursor = state["steps"], state["tapes_used"], state["cursor"]
+        self._seed = state["seed"]
         self._start_tape()
         tree_assign(self._tape._asdict(), slice(self._cursor), state["tape"])
         self._returns, self._lengths = np.array(state["returns"]), np.array(state["lengths"])
         self._episodes = [Episode(**episode) for episode in state["episodes"]]
+        self._restore_envs(state["envs"], state["observations"])
+
+    @contextlib.contextmanager
+    def lending_envs(self) -> Iterator[None]:
+        """Lets someone else use the environments, and then puts their open episodes back."""
+        snapshots, observations = self.envs.snapshot(), tree_copy(self.envs.observations)
+        try:
+            yield
+        finally:
+            self._restore_envs(snapshots, observations)
+
+    def _restore_envs(self, snapshots: Sequence[Tree], observations: Tree) -> None:
         spare_seeds = stream_seeds(self._seed, Stream.TRAIN_ENVS, self.envs.num_envs, position=self.steps + 1)
-        lost = self.envs.restore(state["envs"], spare_seeds)
+        lost = self.envs.restore(snapshots, spare_seeds)
         if lost:
             warnings.warn(
                 f"environments {lost} could not be replayed to their saved state, so their open episodes are "
@@ -156,7 +175,7 @@ class Collector(abc.ABC):
             )
         for index in lost:
             if self._lengths[index]:
-                self._end_path(EpisodeEnd(index, False, tree_copy(tree_take(state["observations"], index)), {}))
+                self._end_path(EpisodeEnd(index, False, tree_copy(tree_take(observations, index)), {}))
             self._returns[index], self._lengths[index] = 0, 0
 
 

@@ -1,12 +1,13 @@
 """Collects whole episodes into a path buffer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..envs.base import Envs, EpisodeEnd
 from ..utils.errors import InputError, RunError
+from ..utils.padding import round_length
 from ..utils.trees import Tree, tree_concatenate, tree_map, tree_take
 from .batch import PathBatch, to_batch
 from .collector import Collector, DrawNoise
@@ -24,6 +25,7 @@ class PathCollector(Collector):
     """Ready once finished episodes hold `collect_steps` new steps. Open episodes carry over.
 
     With `keep`, old paths stay in the buffer until they are evicted; without, each batch holds only new ones.
+    `padded` rows are as long as the time limit, rounded up to `boundary`; otherwise one row holds every path.
     """
 
     def __init__(
@@ -36,22 +38,28 @@ class PathCollector(Collector):
         buffer_size: int,
         keep: bool,
         padded: bool,
+        boundary: int = 1,
     ) -> None:
         limit = envs.time_limit
         if limit is not None and buffer_size <= limit:
             raise self._too_small(buffer_size, f"an episode of {limit} steps", limit + 1)
         self._shape = 1, buffer_size
         if padded and limit is None:
-            raise InputError("agent.layout=padded needs a time limit; set max_episode_steps, or agent.layout=packed")
+            raise InputError(
+                "agent.layout=padded needs a time limit; set max_episode_steps, or agent.layout=packed"
+            )
         if padded and limit is not None:
-            self._shape = -(-_PADDED_ROOM * buffer_size // limit), limit
+            self._shape = -(-_PADDED_ROOM * buffer_size // limit), round_length(limit, boundary)
         super().__init__(envs, draw_noise, seed, _TAPE_LENGTH)
         self.buffer = ReplayBuffer(buffer_size, seed)
         self.buffer.init_buffers(self._example.observations, self._example.actions, self._example.rewards)
         self.new_steps = 0
         self.goal = self._collect_steps = collect_steps
+        self.on_path: Callable[[Path], None] | None = None
         self._keep = keep
-        self._earlier: list[list[Tree]] = [[] for _ in range(envs.num_envs)]  # open paths' steps on past tapes
+        self._earlier: list[list[Tree]] = [
+            [] for _ in range(envs.num_envs)
+        ]  # open paths' steps on past tapes
 
     @property
     def ready(self) -> bool:
@@ -67,6 +75,11 @@ class PathCollector(Collector):
             self.buffer.clear()
         return batch, new_steps
 
+    def clear(self) -> None:
+        """Forgets every finished episode."""
+        self.buffer.clear()
+        self.new_steps, self.goal = 0, self._collect_steps
+
     def _on_tape(self, index: int) -> Tree:
         """A view of the steps on this tape that belong to an environment's open path."""
         steps = slice(max(self._cursor - self._lengths[index], 0), self._cursor), index
@@ -75,7 +88,9 @@ class PathCollector(Collector):
     def _next_tape(self) -> None:
         for index, length in enumerate(self._lengths):
             if length >= self.buffer.buffer_size:
-                raise self._too_small(self.buffer.buffer_size, f"an episode of over {length} steps", length + 2)
+                raise self._too_small(
+                    self.buffer.buffer_size, f"an episode of over {length} steps", length + 2
+                )
             if length:
                 self._earlier[index].append(tree_map(np.copy, self._on_tape(index)))
         super()._next_tape()
@@ -87,12 +102,15 @@ class PathCollector(Collector):
         needed = len(rewards) + 1 + (0 if self._keep else self.buffer.get_current_size())
         if needed > self.buffer.buffer_size:
             raise self._too_small(self.buffer.buffer_size, f"an episode of {len(rewards)} steps", needed)
-        if self.buffer.store(Path(observations, actions, rewards, end.terminated)) == ReplayBuffer.INVALID_IDX:
+        path = Path(observations, actions, rewards, end.terminated)
+        if self.buffer.store(path) == ReplayBuffer.INVALID_IDX:
             raise RunError(
                 f"an episode of environment {end.env} holds a non-finite action, or a reward too large for "
                 f"float32 (step {self.steps} of the run)"
             )
         self.new_steps += len(rewards)
+        if self.on_path is not None:
+            self.on_path(path)
 
     @staticmethod
     def _too_small(buffer_size: int, what: str, needed: int) -> InputError:
@@ -111,6 +129,11 @@ class PathCollector(Collector):
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state["buffer"]["buffer_size"] != self.buffer.buffer_size:
+            raise InputError(
+                f"the checkpoint's buffer has {state['buffer']['buffer_size']} slots, not {self.buffer.buffer_size}; "
+                "use the same size, or another directory"
+            )
         self.buffer.load_state_dict(state["buffer"])
         self.new_steps, self.goal, self._earlier = state["new_steps"], state["goal"], state["earlier"]
         super().load_state_dict(state)

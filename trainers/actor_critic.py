@@ -1,0 +1,225 @@
+"""What AWR and PPO share: settings, a policy beside a value network, the observation normaliser, value targets."""
+
+import dataclasses
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ..envs.spaces import Spaces
+from ..replay.batch import PathBatch
+from ..utils.arrays import Array, namespace
+from ..utils.masked import masked_variance
+from ..utils.normalizers import Moments, init_moments, update_moments
+from ..utils.returns import td_lambda_returns
+from ..utils.schedules import Schedule, decay
+from ..utils.settings import setting
+from ..utils.trees import Tree
+from .algorithm import AgentConfig, Progress
+from .descent import Optimizer, OptimizerName
+from .features import encode
+from .networks import Activation, dense, hidden_features, mlp
+from .policy import Policy, PolicyParams, Scaling
+from .samples import Samples, find_samples, flatten_steps, fold_chunks, gather, map_samples
+
+MAX_COUNT = 2**30
+"""The largest size or count that a setting may have: they are int32 under `jit`."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ActorCriticConfig(AgentConfig):
+    gamma: float = setting(0.99, "Discount.", traced=True, least=0, most=1)
+    learning_rate: float = setting(3e-4, "Step size; in AWR, the actor's.", traced=True, least=0)
+    schedule: Schedule = setting("constant", "How the learning rates change over `schedule_steps`.")
+    final_rate_fraction: float = setting(
+        0.0, "Where a schedule ends, as a share of its start.", traced=True, least=0
+    )
+    optimizer: OptimizerName = setting("adam", "Adam, or SGD with classical momentum.")
+    momentum: float = setting(0.9, "SGD's momentum, or Adam's first beta.", traced=True, least=0, below=1)
+    adam_epsilon: float = setting(1e-8, "Added to Adam's denominator.", traced=True, above=0)
+    max_grad_norm: float | None = setting(
+        None, "Longer gradients are scaled to this norm.", traced=True, above=0
+    )
+    batch_size: int = setting(256, "Samples in a minibatch.", least=1, most=2**24)
+    entropy_bonus: float = setting(0.0, "Weight of the policy's entropy.", traced=True, least=0)
+    hidden_sizes: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1, most=2**14)
+    activation: Activation = setting("tanh", "The hidden layers' nonlinearity.")
+    actor_init_output_scale: float = setting(
+        0.01, "The actor's output weights start within this of 0.", least=0
+    )
+    action_std: float = setting(
+        1.0, "Box action noise, in units where the bounds are ±1.", traced=True, above=0
+    )
+    learn_std: bool = setting(True, "Learn the noise, starting from `action_std`.")
+    normalize_observations: bool = setting(True, "Standardise observations by their running mean and std.")
+    normalizer_samples: int | None = setting(
+        None, "Freeze those statistics once this many states are stored.", least=0, most=MAX_COUNT
+    )
+    observation_clip: float | None = setting(None, "Clip network inputs to this size.", above=0)
+    layout: Literal["packed", "padded"] = setting("packed", "How paths are laid out in a batch.")
+
+    @property
+    def decays_to_zero(self) -> bool:
+        return self.schedule != "constant" and self.final_rate_fraction == 0
+
+    def decayed(self, progress: Progress | None) -> Array:
+        """The schedule's factor, which is 1 at the start."""
+        return 1.0 if progress is None else decay(self.schedule, progress.fraction, self.final_rate_fraction)
+
+    def make_optimizer(self, learning_rate: Array, momentum: Array, progress: Progress | None) -> Optimizer:
+        rate = learning_rate * self.decayed(progress)
+        return Optimizer(self.optimizer, rate, momentum, self.adam_epsilon, self.max_grad_norm)
+
+
+class Normalizer(NamedTuple):
+    """Moments of the features, and how many states have been offered to them (it stops at the limit)."""
+
+    moments: Moments
+    states_seen: Array
+
+
+class Steps(NamedTuple):
+    """A batch, its flattened form `[B * T, ...]`, its real steps, and those that bootstrap from a final observation."""
+
+    batch: PathBatch
+    flat: PathBatch
+    samples: Samples
+    truncations: Samples
+
+    @classmethod
+    def of(cls, batch: PathBatch) -> "Steps":
+        flat = flatten_steps(batch)
+        live = flat.mask != 0
+        return cls(batch, flat, find_samples(live), find_samples(live & (flat.truncated != 0)))
+
+
+class ActorCritic:
+    """Pure functions of `params = {"actor": {"network", "log_std"}, "critic"}`; holds only static settings.
+
+    With `shared`, the critic is one more output layer on the actor's hidden layers.
+    """
+
+    def __init__(self, config: ActorCriticConfig, spaces: Spaces, shared: bool = False) -> None:
+        self.policy = Policy(
+            spaces,
+            config.hidden_sizes,
+            config.activation,
+            config.actor_init_output_scale,
+            config.observation_clip,
+        )
+        self.distribution = self.policy.distribution
+        sizes = (len(self.policy.ranges.centre), *config.hidden_sizes, 1)
+        self._critic = mlp(sizes[-2:] if shared else sizes, config.activation)
+        self._shared, self._learn_std = shared, config.learn_std
+        self._normalize, self._normalizer_samples = config.normalize_observations, config.normalizer_samples
+
+    def init_params(self, actor_key: Array, critic_key: Array, action_std: Array) -> Tree:
+        actor = {
+            "network": self.policy.network.init(actor_key),
+            "log_std": self.distribution.init_log_std(action_std),
+        }
+        return {"actor": actor, "critic": self._critic.init(critic_key)}
+
+    def policy_params(self, params: Tree, normalizer: Normalizer) -> PolicyParams:
+        return PolicyParams(params["actor"]["network"], params["actor"]["log_std"], self.scaling(normalizer))
+
+    def log_std(self, actor: Tree) -> Array:
+        return actor["log_std"] if self._learn_std else jax.lax.stop_gradient(actor["log_std"])
+
+    def outputs(self, actor: Tree, inputs: Array) -> Array:
+        """Logits or means `[N, size]`."""
+        return self.policy.network.apply(actor["network"], inputs)
+
+    def values(self, params: Tree, inputs: Array) -> Array:
+        """`[N]`, in the critic's own units."""
+        if self._shared:
+            return self.outputs_and_values(params, inputs)[1]
+        return self._critic.apply(params["critic"], inputs)[:, 0]
+
+    def outputs_and_values(self, params: Tree, inputs: Array) -> tuple[Array, Array]:
+        if not self._shared:
+            return self.outputs(params["actor"], inputs), self.values(params, inputs)
+        layers = params["actor"]["network"]
+        hidden = hidden_features(layers, inputs, self.policy.activation)
+        return dense(layers[-1], hidden), self._critic.apply(params["critic"], hidden)[:, 0]
+
+    def init_normalizer(self) -> Normalizer:
+        ranges = self.policy.ranges
+        return Normalizer(init_moments(jnp.asarray(ranges.centre), ranges.radius), jnp.zeros((), jnp.int32))
+
+    def scaling(self, normalizer: Normalizer) -> Scaling | None:
+        """One-hot features are left as they are: standardising would blow up the rare ones."""
+        if not self._normalize:
+            return None
+        moments, raw = normalizer.moments, self.policy.ranges.one_hot
+        xp = namespace(moments.mean)
+        return Scaling(xp.where(raw, 0, moments.mean)[None], xp.where(raw, 1, moments.std)[None])
+
+    def observe(
+        self, normalizer: Normalizer, steps: Steps, new_steps: Array
+    ) -> tuple[Scaling | None, Normalizer]:
+        """The scaling to learn with now, and the normaliser once it has seen the batch's new steps.
+
+        New statistics wait until the update is over, so that it sees the inputs the policy acted on. Only the first
+        update uses its own, since the starting guess may be far off.
+        """
+        if not self._normalize:
+            return None, normalizer
+        flat, samples = steps.flat, steps.samples
+        limit = MAX_COUNT if self._normalizer_samples is None else self._normalizer_samples
+        if self._normalizer_samples is not None:
+            new_steps = jnp.where(normalizer.states_seen < limit, new_steps, 0)
+
+        def add(seen: Normalizer, positions: Array, real: Array) -> Normalizer:
+            features = encode(self.policy.spaces.observation, gather(flat.observations, positions))
+            finals = real & gather((flat.terminated != 0) | (flat.truncated != 0), positions)
+            states = jnp.minimum(seen.states_seen + real.sum() + finals.sum(), limit).astype(jnp.int32)
+            return Normalizer(update_moments(seen.moments, features, real), states)
+
+        updated = fold_chunks(add, normalizer, samples, 1024, first=jnp.maximum(samples.count - new_steps, 0))
+        first = normalizer.moments.count == 0
+        scaling = jax.tree.map(
+            lambda a, b: jnp.where(first, a, b), self.scaling(updated), self.scaling(normalizer)
+        )
+        return scaling, updated
+
+    def value_targets(
+        self,
+        params: Tree,
+        scaling: Scaling | None,
+        steps: Steps,
+        value_scale: Array,
+        gamma: Array,
+        td_lambda: Array,
+    ) -> tuple[Array, Array]:
+        """TD(lambda) returns and values, each `[B * T]`, in real units: the critic's output times `value_scale`."""
+
+        def value_of(observations: Tree) -> Array:
+            return value_scale * self.values(params, self.policy.inputs(scaling, observations))
+
+        batch, shape = steps.batch, steps.batch.mask.shape
+        values = map_samples(value_of, steps.flat.observations, steps.samples)
+        final_values = map_samples(value_of, steps.flat.final_observations, steps.truncations, chunk=32)
+        returns = td_lambda_returns(
+            batch.rewards,
+            values.reshape(shape),
+            gamma,
+            td_lambda,
+            mask=batch.mask,
+            terminated=batch.terminated,
+            truncated=batch.truncated,
+            final_values=final_values.reshape(shape),
+        )
+        return returns.reshape(-1), values
+
+
+def explained_variance(returns: Array, values: Array, mask: Array) -> Array:
+    """1 for a perfect critic and 0 for a constant one; 0 if the returns do not vary."""
+    variance = masked_variance(returns, mask)
+    return jnp.where(variance > 0, 1 - masked_variance(returns - values, mask) / variance, 0)
+
+
+def require_same_shape(predictions: Array, targets: Array) -> None:
+    """A `[B, 1]` against a `[B]` would broadcast to `[B, B]` without complaint."""
+    if predictions.ndim != 1 or predictions.shape != targets.shape:
+        raise ValueError(f"expected two arrays of shape [B], got {predictions.shape} and {targets.shape}")

@@ -1,0 +1,109 @@
+"""What an algorithm is, to a driver."""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import jax
+
+from ..envs.spaces import Spaces
+from ..replay.batch import PathBatch
+from ..utils.arrays import Array
+from ..utils.settings import Settings
+from ..utils.trees import Tree
+from .policy import Policy, PolicyParams
+
+__all__ = ["AgentConfig", "Algorithm", "Paths", "Progress", "Rollouts", "Update"]
+
+
+class Rollouts(NamedTuple):
+    """No store: each update gets the latest `steps` steps of every environment."""
+
+    steps: int
+
+
+class Paths(NamedTuple):
+    """A path buffer of `buffer_size` slots, and an update whenever `collect_steps` new steps are in it.
+
+    With `keep`, old paths stay until they are evicted; without, each update gets only new ones.
+    """
+
+    collect_steps: int
+    buffer_size: int
+    keep: bool
+    layout: Literal["packed", "padded"]
+
+
+class Progress(NamedTuple):
+    """`new_steps`: how many of the batch's steps, the last ones, are new. `fraction`: how far schedules have run."""
+
+    new_steps: Array
+    fraction: Array = 0.0
+
+
+class Update(NamedTuple):
+    """The new state, scalar metrics, and anything the store should learn from this update."""
+
+    state: Any
+    metrics: dict[str, Array]
+    feedback: Tree = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Algorithm:
+    """Pure functions over one state pytree, and what they need from a driver.
+
+    Attributes:
+        init: `(config, key) -> state`.
+        update: `(config, state, batch, progress) -> Update`.
+        policy: how to act; `policy_params(state)` gives its parameters.
+        store: `(num_envs, time_limit) -> Rollouts | Paths`.
+    """
+
+    init: Callable[[Any, Array], Any]
+    update: Callable[[Any, Any, PathBatch, Progress], Update]
+    policy: Policy
+    policy_params: Callable[[Any], PolicyParams]
+    store: Callable[[int, int | None], Rollouts | Paths]
+
+    def act(
+        self, state: Any, observations: Tree, noise: Array = None, memory: Tree = ()
+    ) -> tuple[Array, Tree]:
+        """`Policy.act` with this state's parameters."""
+        return self.policy.act(self.policy_params(state), observations, noise, memory)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AgentConfig(Settings, abc.ABC):
+    """An algorithm's settings. Every subclass is a pytree whose leaves are its traced fields."""
+
+    key_prefix: ClassVar[str] = "agent."
+    algorithm: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+    @abc.abstractmethod
+    def build(self, spaces: Spaces) -> Algorithm:
+        """The algorithm for environments with these spaces."""
+
+    @property
+    def decays_to_zero(self) -> bool:
+        """Whether learning stops once the schedules have run out."""
+        return False
+
+    def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+        fields = dataclasses.fields(self)
+        traced = tuple(field.name for field in fields if field.metadata.get("traced"))
+        static = tuple(
+            (field.name, getattr(self, field.name)) for field in fields if field.name not in traced
+        )
+        return [getattr(self, name) for name in traced], (traced, static)
+
+    @classmethod
+    def _unflatten(cls, structure: tuple[Any, ...], leaves: Any) -> "AgentConfig":
+        traced, static = structure
+        config = object.__new__(cls)  # tracers cannot pass the checks, which the real values already have
+        vars(config).update(static, **dict(zip(traced, leaves, strict=True)))
+        return config

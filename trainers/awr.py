@@ -1,0 +1,255 @@
+"""Advantage-weighted regression (Peng et al., 2019, arXiv:1910.00177) as pure functions."""
+
+import dataclasses
+import functools
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ..envs.spaces import Spaces
+from ..replay.batch import PathBatch
+from ..utils.arrays import Array
+from ..utils.awr_utils import advantage_weights
+from ..utils.errors import InputError
+from ..utils.masked import masked_mean, masked_standardize
+from ..utils.settings import setting
+from ..utils.trees import Tree
+from .actor_critic import (
+    MAX_COUNT,
+    ActorCritic,
+    ActorCriticConfig,
+    Normalizer,
+    Steps,
+    explained_variance,
+    require_same_shape,
+)
+from .algorithm import Algorithm, Paths, Progress, Update
+from .descent import Metrics, Optimizer, OptimizerName, descend
+from .networks import Activation
+from .policy import Scaling
+from .samples import ceil_divide
+from .shuffle import next_seeds
+
+__all__ = ["AwrConfig", "AwrState"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AwrConfig(ActorCriticConfig):
+    """The defaults are the settings that the authors' presets share."""
+
+    algorithm: ClassVar[str] = "awr"
+
+    learning_rate: float = setting(5e-5, "The actor's step size.", traced=True, least=0)
+    optimizer: OptimizerName = setting("sgd", "Adam, or SGD with classical momentum.")
+    hidden_sizes: tuple[int, ...] = setting((128, 64), "Widths of the hidden layers.", least=1, most=2**14)
+    activation: Activation = setting("relu", "The hidden layers' nonlinearity.")
+    action_std: float = setting(
+        0.2, "Box action noise, in units where the bounds are ±1.", traced=True, above=0
+    )
+    learn_std: bool = setting(False, "Learn the noise, starting from `action_std`.")
+    normalizer_samples: int | None = setting(
+        300_000, "Freeze those statistics once this many states are stored.", least=0, most=MAX_COUNT
+    )
+
+    td_lambda: float = setting(0.95, "Lambda of the TD(lambda) returns.", traced=True, least=0, most=1)
+    temperature: float = setting(1.0, "Divides the standardised advantages.", traced=True, above=0)
+    weight_clip: float = setting(20.0, "The largest weight a sample can have.", traced=True, above=0)
+    buffer_size: int = setting(
+        50_000, "Slots in the path buffer, one for each state.", least=2, most=MAX_COUNT
+    )
+    collect_steps: int = setting(2048, "Steps of whole episodes between updates.", least=1, most=MAX_COUNT)
+    actor_steps: int = setting(1000, "The actor's gradient steps for each `collect_steps`.", least=0)
+    critic_steps: int = setting(200, "The critic's gradient steps for each `collect_steps`.", least=0)
+    critic_learning_rate: float = setting(0.01, "The critic's step size.", traced=True, least=0)
+    critic_momentum: float | None = setting(
+        None, "The critic's own `momentum`.", traced=True, least=0, below=1
+    )
+    critic_batch_size: int | None = setting(None, "The critic's own `batch_size`.", least=1, most=2**24)
+    scale_values: bool = setting(True, "The critic predicts V * (1 - gamma); its rate depends on this.")
+    unified_loss: bool = setting(
+        False, "One optimiser, with the critic's settings, on the sum of both losses."
+    )
+    actor_loss_weight: float = setting(1.0, "Weight of the regression loss.", traced=True, least=0)
+    action_bound_weight: float = setting(
+        10.0, "Penalty on Box means outside the bounds.", traced=True, least=0
+    )
+    action_l2_weight: float = setting(0.0, "Penalty on the squared means or logits.", traced=True, least=0)
+
+    def check(self) -> None:
+        steps = max(self.actor_steps, self.critic_steps)
+        if steps * self.collect_steps > MAX_COUNT:
+            raise InputError(
+                f"{steps} gradient steps times agent.collect_steps={self.collect_steps} is above the limit of "
+                f"{MAX_COUNT}; lower one of them"
+            )
+
+    def build(self, spaces: Spaces) -> Algorithm:
+        model = ActorCritic(self, spaces)
+        return Algorithm(
+            init=functools.partial(init, model),
+            update=functools.partial(update, model),
+            policy=model.policy,
+            policy_params=lambda state: model.policy_params(state.params, state.normalizer),
+            store=lambda num_envs, time_limit: Paths(self.collect_steps, self.buffer_size, True, self.layout),
+        )
+
+
+class AwrState(NamedTuple):
+    """`optimizers` holds the states of "actor" and "critic", or of "both" with the unified loss."""
+
+    params: Tree
+    optimizers: dict[str, Tree]
+    normalizer: Normalizer
+    key: Array
+
+
+def _optimizers(config: AwrConfig, progress: Progress | None = None) -> tuple[Optimizer, Optimizer]:
+    """The actor's and the critic's."""
+    critic_momentum = config.momentum if config.critic_momentum is None else config.critic_momentum
+    return (
+        config.make_optimizer(config.learning_rate, config.momentum, progress),
+        config.make_optimizer(config.critic_learning_rate, critic_momentum, progress),
+    )
+
+
+def init(model: ActorCritic, config: AwrConfig, key: Array) -> AwrState:
+    key, actor_key, critic_key = jax.random.split(key, 3)
+    params = model.init_params(actor_key, critic_key, config.action_std)
+    actor, critic = _optimizers(config)
+    if config.unified_loss:
+        optimizers = {"both": critic.init(params)}
+    else:
+        optimizers = {"actor": actor.init(params["actor"]), "critic": critic.init(params["critic"])}
+    return AwrState(params, optimizers, model.init_normalizer(), key)
+
+
+def critic_loss(values: Array, targets: Array) -> tuple[Array, Metrics]:
+    """Half the mean squared error of `values [B]`."""
+    require_same_shape(values, targets)
+    loss = 0.5 * ((targets - values) ** 2).mean()
+    return loss, {"loss/critic": loss}
+
+
+def actor_loss(
+    model: ActorCritic, config: AwrConfig, actor: Tree, inputs: Array, actions: Array, weights: Array
+) -> tuple[Array, Metrics]:
+    """The weighted negative log-likelihood of B actions, less the entropy bonus, plus the penalties."""
+    outputs, log_std, distribution = model.outputs(actor, inputs), model.log_std(actor), model.distribution
+    log_probs = distribution.log_prob(outputs, log_std, actions)
+    require_same_shape(log_probs, weights)
+    entropy = distribution.entropy(outputs, log_std)
+    loss = (
+        -config.actor_loss_weight * (weights * log_probs).mean()
+        - config.entropy_bonus * entropy
+        + config.action_bound_weight * distribution.bound_loss(outputs)
+        + config.action_l2_weight * 0.5 * (outputs**2).sum(-1).mean()
+    )
+    return loss, {"loss/actor": loss, "train/entropy": entropy}
+
+
+def sample_weights(config: AwrConfig, advantages: Array, mask: Array) -> tuple[Array, Metrics]:
+    """Weights `[n]` from advantages standardised over all the samples, not over a minibatch."""
+    weights = advantage_weights(masked_standardize(advantages, mask), config.temperature, config.weight_clip)
+    return weights, {
+        "train/effective_sample_size": (mask != 0).sum()
+        * masked_mean(weights, mask) ** 2
+        / masked_mean(weights**2, mask),
+        "train/clipped_weights": masked_mean(weights >= config.weight_clip, mask),
+    }
+
+
+def scaled_steps(steps: int, new_steps: Array, collect_steps: int) -> Array:
+    """`ceil(steps * new_steps / collect_steps)`, without overflowing int32."""
+    whole, rest = jnp.divmod(new_steps, collect_steps)
+    return steps * whole + ceil_divide(steps * rest, collect_steps)
+
+
+class _Minibatch(NamedTuple):
+    observations: Tree
+    targets: Array = None
+    actions: Array = None
+    weights: Array = None
+
+
+def _critic_objective(
+    model: ActorCritic, scaling: Scaling | None, critic: Tree, data: _Minibatch
+) -> tuple[Array, Metrics]:
+    return critic_loss(
+        model.values({"critic": critic}, model.policy.inputs(scaling, data.observations)), data.targets
+    )
+
+
+def _actor_objective(
+    model: ActorCritic, config: AwrConfig, scaling: Scaling | None, actor: Tree, data: _Minibatch
+) -> tuple[Array, Metrics]:
+    inputs = model.policy.inputs(scaling, data.observations)
+    return actor_loss(model, config, actor, inputs, data.actions, data.weights)
+
+
+def _unified_objective(
+    model: ActorCritic, config: AwrConfig, scaling: Scaling | None, params: Tree, data: _Minibatch
+) -> tuple[Array, Metrics]:
+    critic, critic_metrics = _critic_objective(model, scaling, params["critic"], data)
+    actor, actor_metrics = _actor_objective(model, config, scaling, params["actor"], data)
+    return critic + actor, critic_metrics | actor_metrics
+
+
+def update(
+    model: ActorCritic, config: AwrConfig, state: AwrState, batch: PathBatch, progress: Progress
+) -> Update:
+    """One epoch on the whole buffer: fit the critic, weigh the samples with it, then fit the actor."""
+    steps = Steps.of(batch)
+    flat, params, optimizers = steps.flat, dict(state.params), dict(state.optimizers)
+    key, (critic_seed, actor_seed) = next_seeds(state.key, 2)
+    scaling, normalizer = model.observe(state.normalizer, steps, progress.new_steps)
+    actor_optimizer, critic_optimizer = _optimizers(config, progress)
+    value_scale = 1 / jnp.where(config.gamma < 1, 1 - config.gamma, 1) if config.scale_values else 1.0
+    critic_steps = scaled_steps(config.critic_steps, progress.new_steps, config.collect_steps)
+    actor_steps = scaled_steps(config.actor_steps, progress.new_steps, config.collect_steps)
+    descend_as_critic = functools.partial(
+        descend,
+        samples=steps.samples,
+        steps=critic_steps,
+        batch_size=config.critic_batch_size or config.batch_size,
+        seed=critic_seed,
+    )
+
+    returns, values = model.value_targets(params, scaling, steps, value_scale, config.gamma, config.td_lambda)
+    metrics = {"train/explained_variance": explained_variance(returns, values, flat.mask)}
+    if config.unified_loss:
+        weights, weight_metrics = sample_weights(config, returns - values, flat.mask)
+        params, optimizers["both"], losses = descend_as_critic(
+            functools.partial(_unified_objective, model, config, scaling),
+            params,
+            critic_optimizer,
+            optimizers["both"],
+            data=_Minibatch(flat.observations, returns / value_scale, flat.actions, weights),
+        )
+        metrics |= weight_metrics | losses | {"train/gradient_steps": critic_steps}
+        return Update(AwrState(params, optimizers, normalizer, key), metrics)
+
+    params["critic"], optimizers["critic"], critic_metrics = descend_as_critic(
+        functools.partial(_critic_objective, model, scaling),
+        params["critic"],
+        critic_optimizer,
+        optimizers["critic"],
+        data=_Minibatch(flat.observations, returns / value_scale),
+    )
+    returns, values = model.value_targets(params, scaling, steps, value_scale, config.gamma, config.td_lambda)
+    weights, weight_metrics = sample_weights(config, returns - values, flat.mask)
+    params["actor"], optimizers["actor"], actor_metrics = descend(
+        functools.partial(_actor_objective, model, config, scaling),
+        params["actor"],
+        actor_optimizer,
+        optimizers["actor"],
+        data=_Minibatch(flat.observations, actions=flat.actions, weights=weights),
+        samples=steps.samples,
+        steps=actor_steps,
+        batch_size=config.batch_size,
+        seed=actor_seed,
+    )
+    metrics |= (
+        critic_metrics | weight_metrics | actor_metrics | {"train/gradient_steps": critic_steps + actor_steps}
+    )
+    return Update(AwrState(params, optimizers, normalizer, key), metrics)

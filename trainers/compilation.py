@@ -1,0 +1,61 @@
+"""Where and how the jitted functions are compiled."""
+
+import os
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from ..utils.errors import InputError
+
+# Below this many weights, a round trip to an accelerator for each environment step costs more than it saves.
+_SMALL_POLICY = 1_000_000
+
+# Handing minibatch-sized products and sums to YNNPACK is slower than XLA's own kernels.
+_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+
+
+def choose_device(name: str, policy_size: int) -> Any:
+    """The device for "cpu", "gpu" or "auto"; the last keeps a small policy on the CPU."""
+    if name == "auto":
+        return jax.devices("cpu" if policy_size < _SMALL_POLICY else None)[0]
+    try:
+        return jax.devices(name)[0]
+    except RuntimeError:
+        raise InputError(
+            f"device={name} is not available; set device=auto, or in pathrl's folder run: pip install '.[cuda]'"
+        ) from None
+
+
+def enable_compilation_cache() -> None:
+    """Keeps compiled programs between runs, unless the user has set up JAX's cache already."""
+    if jax.config.jax_compilation_cache_dir is None:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pathrl" / "compiled"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError:
+            return  # a read-only home costs only compile time
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def compile_in_background(lowered: Any, device: Any, runs_once: bool = False) -> Future[Any]:
+    """Compiles a lowered function on another thread; XLA releases the interpreter while it works."""
+    options: dict[str, Any] = {}
+    if device.platform == "cpu":
+        options = {"xla_backend_optimization_level": 0} if runs_once else _CPU_OPTIONS
+
+    def run() -> Any:
+        try:
+            return lowered.compile(options)
+        except jax.errors.JaxRuntimeError as error:
+            if "option" not in str(error):
+                raise
+            return lowered.compile()  # XLA renames its options from time to time
+
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(run)
+    pool.shutdown(wait=False)
+    return future

@@ -1,0 +1,90 @@
+"""Minibatch gradient descent: the one inner loop of every algorithm."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.flatten_util import ravel_pytree
+
+from ..utils.arrays import Array
+from ..utils.trees import Tree
+from .samples import Samples, ceil_divide, gather
+from .shuffle import minibatch_numbers
+
+Metrics: TypeAlias = dict[str, Array]
+OptimizerName: TypeAlias = Literal["adam", "sgd"]
+
+# Minibatches are shuffled this many at a time, to share the cost of the shuffle's loop.
+_BLOCK = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Optimizer:
+    """Adam, or SGD with classical momentum, on parameters flattened to one vector. Numbers may be traced."""
+
+    name: OptimizerName
+    learning_rate: Array
+    momentum: Array
+    adam_epsilon: Array
+    max_grad_norm: Array
+
+    def _direction(self) -> Any:
+        if self.name == "sgd":
+            return optax.trace(self.momentum)
+        return optax.scale_by_adam(b1=self.momentum, eps=self.adam_epsilon)
+
+    def init(self, params: Tree) -> Tree:
+        return self._direction().init(ravel_pytree(params)[0])
+
+    def step(self, flat_params: Array, gradient: Array, state: Tree) -> tuple[Array, Tree]:
+        if self.max_grad_norm is not None:
+            gradient *= self.max_grad_norm / jnp.maximum(jnp.sqrt(gradient @ gradient), self.max_grad_norm)
+        direction, state = self._direction().update(gradient, state)
+        return flat_params - self.learning_rate * direction, state
+
+
+def descend(
+    loss: Callable[[Tree, Tree], tuple[Array, Metrics]],
+    params: Tree,
+    optimizer: Optimizer,
+    optimizer_state: Tree,
+    *,
+    data: Tree,
+    samples: Samples,
+    steps: Array,
+    batch_size: int,
+    seed: Array,
+) -> tuple[Tree, Tree, Metrics]:
+    """Takes `steps` steps on `loss(params, minibatch)`, with minibatches drawn from the samples of `data [n, ...]`.
+
+    Returns the parameters, the optimiser's state and the loss's metrics averaged over the steps. `steps` may be
+    traced, and the program's size does not depend on it.
+    """
+    flat_params, unravel = ravel_pytree(params)
+    # Jitted so that finding the metrics' names does not trace the loss a second time.
+    gradient_of = jax.jit(jax.grad(loss, has_aux=True), inline=True)
+    example = jax.eval_shape(gather, data, jnp.zeros(batch_size, jnp.int32))
+    names = sorted(gradient_of.eval_shape(params, example)[1])
+
+    def run_block(block: Array, carry: Tree) -> Tree:
+        numbers = block * _BLOCK + jnp.arange(_BLOCK, dtype=jnp.int32)
+        positions = gather(samples.positions, minibatch_numbers(seed, numbers, batch_size, samples.count))
+
+        def run_step(index: Array, carry: Tree) -> Tree:
+            flat_params, state, totals = carry
+            gradient, metrics = gradient_of(unravel(flat_params), gather(data, positions[index]))
+            flat_params, state = optimizer.step(flat_params, ravel_pytree(gradient)[0], state)
+            return flat_params, state, totals + jnp.stack([metrics[name] for name in names])
+
+        return jax.lax.fori_loop(0, jnp.minimum(steps - block * _BLOCK, _BLOCK), run_step, carry)
+
+    start = flat_params, optimizer_state, jnp.zeros(len(names), jnp.float32)
+    flat_params, optimizer_state, totals = jax.lax.fori_loop(0, ceil_divide(steps, _BLOCK), run_block, start)
+    return (
+        unravel(flat_params),
+        optimizer_state,
+        dict(zip(names, totals / jnp.maximum(steps, 1), strict=True)),
+    )

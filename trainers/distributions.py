@@ -1,0 +1,81 @@
+"""Action distributions. `outputs [N, size]` come from the actor; sampling runs on NumPy arrays too."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..envs.spaces import ArraySpace
+from ..utils.arrays import Array, namespace
+
+
+@dataclasses.dataclass(frozen=True)
+class Categorical:
+    """`outputs` are logits, and actions are choices `[N]` counted from 0. `log_std` is unused."""
+
+    size: int
+
+    def init_log_std(self, std: Array) -> None:
+        return None
+
+    def draw_noise(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return generator.gumbel(size=(*shape, self.size)).astype(np.float32)
+
+    def sample(self, outputs: Array, log_std: Array, noise: Array) -> Array:
+        """The Gumbel-max trick; the mode if `noise` is None."""
+        return (outputs if noise is None else outputs + noise).argmax(-1)
+
+    def log_prob(self, outputs: Array, log_std: Array, actions: Array) -> Array:
+        taken = actions[:, None] == jnp.arange(self.size)[None]
+        return jnp.where(taken, jax.nn.log_softmax(outputs), 0).sum(-1)
+
+    def entropy(self, outputs: Array, log_std: Array) -> Array:
+        """The mean over the N rows."""
+        log_probs = jax.nn.log_softmax(outputs)
+        return -(jnp.exp(log_probs) * log_probs).sum(-1).mean()
+
+    def bound_loss(self, outputs: Array) -> Array:
+        return 0.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Gaussian:
+    """`outputs` are means and `log_std [size]` is shared by all states, in units where the bounds are ±1."""
+
+    bounded: tuple[bool, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.bounded)
+
+    def init_log_std(self, std: Array) -> Array:
+        return jnp.full(self.size, jnp.log(std), jnp.float32)
+
+    def draw_noise(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return generator.standard_normal((*shape, self.size), np.float32)
+
+    def sample(self, outputs: Array, log_std: Array, noise: Array) -> Array:
+        """Unclipped; the mean if `noise` is None."""
+        return outputs if noise is None else outputs + namespace(log_std).exp(log_std)[None] * noise
+
+    def log_prob(self, outputs: Array, log_std: Array, actions: Array) -> Array:
+        deviations = (actions - outputs) * jnp.exp(-log_std)[None]
+        return -0.5 * (deviations**2).sum(-1) - log_std.sum() - 0.5 * self.size * math.log(2 * math.pi)
+
+    def entropy(self, outputs: Array, log_std: Array) -> Array:
+        return log_std.sum() + 0.5 * self.size * math.log(2 * math.pi * math.e)
+
+    def bound_loss(self, outputs: Array) -> Array:
+        """Half the mean squared distance by which the means lie outside the bounds."""
+        outside = jnp.maximum(jnp.abs(outputs) - 1, 0) * np.array([self.bounded], np.float32)
+        return 0.5 * (outside**2).sum(-1).mean()
+
+
+def distribution_for(space: ArraySpace) -> Categorical | Gaussian:
+    return (
+        Categorical(int(space.choices[0]))
+        if space.discrete
+        else Gaussian(tuple(space.bounded.reshape(-1).tolist()))
+    )

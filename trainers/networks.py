@@ -1,0 +1,63 @@
+"""Networks as `(init, apply)` pairs over plain pytrees. `apply` runs on NumPy arrays too."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..utils.arrays import Array
+from ..utils.trees import Tree
+
+Activation: TypeAlias = Literal["relu", "tanh"]
+
+_ZERO = np.zeros((), np.float32)
+_ON_NUMPY: dict[str, Callable[[Array], Array]] = {"relu": lambda x: np.maximum(x, _ZERO), "tanh": np.tanh}
+_ON_JAX: dict[str, Callable[[Array], Array]] = {"relu": jax.nn.relu, "tanh": jnp.tanh}
+
+
+class Network(NamedTuple):
+    """`init(key) -> params`, and `apply(params, inputs [N, in]) -> outputs [N, out]`."""
+
+    init: Callable[[Array], Tree]
+    apply: Callable[[Tree, Array], Array]
+
+
+def dense(layer: dict[str, Array], inputs: Array) -> Array:
+    return inputs.dot(layer["kernel"]) + layer["bias"][None]  # in NumPy, `dot` has half the overhead of `@`
+
+
+def hidden_features(layers: Sequence[dict[str, Array]], inputs: Array, activation: Activation) -> Array:
+    """What an MLP's output layer sees."""
+    nonlinearity = (_ON_NUMPY if type(inputs) is np.ndarray else _ON_JAX)[activation]
+    for layer in layers[:-1]:
+        inputs = nonlinearity(dense(layer, inputs))
+    return inputs
+
+
+def mlp(sizes: Sequence[int], activation: Activation, output_scale: float | None = None) -> Network:
+    """Layers from `sizes[0]` inputs to `sizes[-1]` outputs, with Glorot-uniform weights and zero biases.
+
+    With `output_scale`, the last layer's weights start uniform within that distance of 0.
+    """
+    shapes = list(itertools.pairwise(sizes))
+    limits = [math.sqrt(6 / sum(shape)) for shape in shapes]
+    if output_scale is not None:
+        limits[-1] = output_scale
+
+    def init(key: Array) -> list[dict[str, Array]]:
+        # One draw for all layers, because each draw adds to the compile time.
+        ends = list(itertools.accumulate(map(math.prod, shapes)))
+        draws = jnp.split(jax.random.uniform(key, (ends[-1],), jnp.float32, -1, 1), ends[:-1])
+        return [
+            {"kernel": limit * draw.reshape(shape), "bias": jnp.zeros(shape[1], jnp.float32)}
+            for shape, limit, draw in zip(shapes, limits, draws, strict=True)
+        ]
+
+    def apply(layers: Tree, inputs: Array) -> Array:
+        return dense(layers[-1], hidden_features(layers, inputs, activation))
+
+    return Network(init, apply)

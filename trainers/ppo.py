@@ -1,0 +1,235 @@
+"""Proximal policy optimisation (Schulman et al., 2017, arXiv:1707.06347) as pure functions."""
+
+import dataclasses
+import functools
+from typing import ClassVar, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ..envs.spaces import Spaces
+from ..replay.batch import PathBatch
+from ..utils.arrays import Array
+from ..utils.errors import InputError
+from ..utils.masked import STANDARDIZE_EPSILON
+from ..utils.normalizers import Moments, init_moments, update_moments
+from ..utils.settings import setting
+from ..utils.trees import Tree
+from .actor_critic import (
+    MAX_COUNT,
+    ActorCritic,
+    ActorCriticConfig,
+    Normalizer,
+    Steps,
+    explained_variance,
+    require_same_shape,
+)
+from .algorithm import Algorithm, Paths, Progress, Rollouts, Update
+from .descent import Metrics, descend
+from .policy import Scaling
+from .samples import ceil_divide, map_samples
+from .shuffle import mix, next_seeds
+
+__all__ = ["PpoConfig", "PpoState"]
+
+# The episode length that the default buffer allows for when the environment declares no time limit.
+_ASSUMED_TIME_LIMIT = 10_000
+_KL_TOLERANCE = 1.5
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PpoConfig(ActorCriticConfig):
+    """The defaults are those of the paper's MuJoCo experiments, with a constant learning rate."""
+
+    algorithm: ClassVar[str] = "ppo"
+
+    adam_epsilon: float = setting(1e-5, "Added to Adam's denominator.", traced=True, above=0)
+    max_grad_norm: float | None = setting(
+        0.5, "Longer gradients are scaled to this norm.", traced=True, above=0
+    )
+    batch_size: int = setting(64, "Samples in a minibatch.", least=1, most=2**24)
+    observation_clip: float | None = setting(10.0, "Clip network inputs to this size.", above=0)
+
+    collect: Literal["rollouts", "paths"] = setting("rollouts", "Fixed-horizon rollouts, or whole episodes.")
+    rollout_steps: int = setting(2048, "Steps for each environment between updates.", least=1, most=MAX_COUNT)
+    buffer_size: int | None = setting(None, "Slots for `paths`; by default enough.", least=2, most=MAX_COUNT)
+    epochs: int = setting(10, "Passes over each batch.", least=1, most=MAX_COUNT)
+    gae_lambda: float = setting(0.95, "Lambda of the advantage estimate.", traced=True, least=0, most=1)
+    clip: float = setting(0.2, "How far the probability ratio may move from 1.", traced=True, above=0)
+    anneal_clip: bool = setting(False, "Make `clip` follow the learning rate's schedule.")
+    dual_clip: float | None = setting(None, "Caps the ratio on negative advantages.", traced=True, above=1)
+    value_clip: float | None = setting(None, "How far a value may move in one update.", traced=True, above=0)
+    target_kl: float | None = setting(
+        None, "Stop after a pass whose KL is over 1.5 times this.", traced=True, above=0
+    )
+    value_weight: float = setting(0.5, "Weight of the critic's mean squared error.", traced=True, least=0)
+    normalize_advantages: bool = setting(True, "Standardise the advantages of each minibatch.")
+    normalize_returns: bool = setting(True, "The critic predicts returns divided by their running std.")
+    recompute_advantages: bool = setting(False, "Estimate advantages anew before every pass.")
+    share_network: bool = setting(False, "The actor and the critic share their hidden layers.")
+
+    def check(self) -> None:
+        if self.normalize_advantages and self.batch_size == 1:
+            raise InputError(
+                "agent.batch_size=1 makes every standardised advantage 0; raise it, or set "
+                "agent.normalize_advantages=false"
+            )
+
+    def build(self, spaces: Spaces) -> Algorithm:
+        model = ActorCritic(self, spaces, shared=self.share_network)
+        return Algorithm(
+            init=functools.partial(init, model),
+            update=functools.partial(update, model),
+            policy=model.policy,
+            policy_params=lambda state: model.policy_params(state.params, state.normalizer),
+            store=self._store,
+        )
+
+    def _store(self, num_envs: int, time_limit: int | None) -> Rollouts | Paths:
+        if self.collect == "rollouts":
+            return Rollouts(self.rollout_steps)
+        steps = self.rollout_steps * num_envs
+        # At worst every step so far was an episode of two slots, and then each environment ends a full-length one.
+        enough = 2 * steps + num_envs * ((time_limit or _ASSUMED_TIME_LIMIT) + 1)
+        return Paths(steps, self.buffer_size or enough, False, self.layout)
+
+
+class PpoState(NamedTuple):
+    params: Tree
+    optimizer: Tree
+    normalizer: Normalizer
+    return_moments: Moments
+    key: Array
+
+
+class Minibatch(NamedTuple):
+    """`[B, ...]` each. Log-probabilities and values are from before the update; values are in the critic's units."""
+
+    observations: Tree
+    actions: Array
+    log_probs: Array
+    values: Array
+    targets: Array
+    advantages: Array
+
+
+def init(model: ActorCritic, config: PpoConfig, key: Array) -> PpoState:
+    key, actor_key, critic_key = jax.random.split(key, 3)
+    params = model.init_params(actor_key, critic_key, config.action_std)
+    optimizer = config.make_optimizer(config.learning_rate, config.momentum, None).init(params)
+    return PpoState(params, optimizer, model.init_normalizer(), init_moments(jnp.zeros(()), 1.0), key)
+
+
+def policy_loss(
+    log_ratios: Array, advantages: Array, clip: Array, dual_clip: Array = None
+) -> tuple[Array, Metrics]:
+    """The clipped surrogate of `[B]` samples. `dual_clip` (Ye et al., 2020) bounds it where advantages are negative."""
+    require_same_shape(log_ratios, advantages)
+    ratios = jnp.exp(log_ratios)
+    surrogate = jnp.minimum(ratios * advantages, jnp.clip(ratios, 1 - clip, 1 + clip) * advantages)
+    if dual_clip is not None:
+        surrogate = jnp.where(advantages < 0, jnp.maximum(surrogate, dual_clip * advantages), surrogate)
+    loss = -surrogate.mean()
+    return loss, {
+        "loss/actor": loss,
+        "train/kl": 0.5 * (log_ratios**2).mean(),
+        "train/clip_fraction": (jnp.abs(ratios - 1) > clip).mean(),
+    }
+
+
+def value_loss(values: Array, targets: Array, old_values: Array, value_clip: Array = None) -> Array:
+    """The mean squared error of `values [B]`; with `value_clip`, the larger of it and a clipped value's."""
+    require_same_shape(values, targets)
+    errors = (values - targets) ** 2
+    if value_clip is not None:
+        clipped = old_values + jnp.clip(values - old_values, -value_clip, value_clip)
+        errors = jnp.maximum(errors, (clipped - targets) ** 2)
+    return errors.mean()
+
+
+def loss(
+    model: ActorCritic, config: PpoConfig, scaling: Scaling | None, clip: Array, params: Tree, data: Minibatch
+) -> tuple[Array, Metrics]:
+    outputs, values = model.outputs_and_values(params, model.policy.inputs(scaling, data.observations))
+    log_std, advantages = model.log_std(params["actor"]), data.advantages
+    if config.normalize_advantages:
+        advantages = (advantages - advantages.mean()) / (advantages.std() + STANDARDIZE_EPSILON)
+    log_ratios = model.distribution.log_prob(outputs, log_std, data.actions) - data.log_probs
+    actor, metrics = policy_loss(log_ratios, advantages, clip, config.dual_clip)
+    critic = value_loss(values, data.targets, data.values, config.value_clip)
+    entropy = model.distribution.entropy(outputs, log_std)
+    total = actor + config.value_weight * critic - config.entropy_bonus * entropy
+    return total, metrics | {"loss/critic": critic, "train/entropy": entropy}
+
+
+class _Passes(NamedTuple):
+    done: Array
+    params: Tree
+    optimizer: Tree
+    last_kl: Array
+    totals: Metrics
+
+
+_LOSS_METRICS = ("loss/actor", "loss/critic", "train/clip_fraction", "train/entropy", "train/kl")
+
+
+def update(
+    model: ActorCritic, config: PpoConfig, state: PpoState, batch: PathBatch, progress: Progress
+) -> Update:
+    """Up to `epochs` shuffled passes over a batch that the state's own policy collected."""
+    steps = Steps.of(batch)
+    flat, actor = steps.flat, state.params["actor"]
+    key, (seed,) = next_seeds(state.key, 1)
+    scaling, normalizer = model.observe(state.normalizer, steps, progress.new_steps)
+    optimizer = config.make_optimizer(config.learning_rate, config.momentum, progress)
+    clip = config.clip * (config.decayed(progress) if config.anneal_clip else 1)
+    steps_per_pass = ceil_divide(steps.samples.count, config.batch_size)
+
+    def log_prob_of(step: tuple[Tree, Array]) -> Array:
+        outputs = model.outputs(actor, model.policy.inputs(scaling, step[0]))
+        return model.distribution.log_prob(outputs, actor["log_std"], step[1])
+
+    def estimate(params: Tree, value_scale: Array) -> tuple[Array, Array]:
+        return model.value_targets(params, scaling, steps, value_scale, config.gamma, config.gae_lambda)
+
+    log_probs = map_samples(log_prob_of, (flat.observations, flat.actions), steps.samples)
+    first_returns, first_values = estimate(state.params, state.return_moments.std)
+    return_moments = state.return_moments
+    if config.normalize_returns:
+        return_moments = update_moments(return_moments, first_returns, flat.mask)
+    scale = return_moments.std
+
+    def run_pass(passes: _Passes) -> _Passes:
+        returns, values = first_returns, first_values
+        if config.recompute_advantages:
+            returns, values = jax.lax.cond(
+                passes.done > 0, lambda: estimate(passes.params, scale), lambda: (first_returns, first_values)
+            )
+        old_values, targets, advantages = first_values / scale, returns / scale, (returns - values) / scale
+        params, optimizer_state, metrics = descend(
+            functools.partial(loss, model, config, scaling, clip),
+            passes.params,
+            optimizer,
+            passes.optimizer,
+            data=Minibatch(flat.observations, flat.actions, log_probs, old_values, targets, advantages),
+            samples=steps.samples,
+            steps=steps_per_pass,
+            batch_size=config.batch_size,
+            seed=mix(seed, passes.done),
+        )
+        totals = jax.tree.map(jnp.add, passes.totals, metrics)
+        return _Passes(passes.done + 1, params, optimizer_state, metrics["train/kl"], totals)
+
+    def should_go_on(passes: _Passes) -> Array:
+        close = True if config.target_kl is None else passes.last_kl <= _KL_TOLERANCE * config.target_kl
+        return (passes.done < config.epochs) & close
+
+    zero = jnp.zeros((), jnp.float32)
+    start = _Passes(jnp.int32(0), state.params, state.optimizer, zero, dict.fromkeys(_LOSS_METRICS, zero))
+    passes = jax.lax.while_loop(should_go_on, run_pass, start)
+    metrics = {name: total / passes.done for name, total in passes.totals.items()} | {
+        "train/explained_variance": explained_variance(first_returns, first_values, flat.mask),
+        "train/gradient_steps": passes.done * steps_per_pass,
+        "train/learning_rate": optimizer.learning_rate,
+    }
+    return Update(PpoState(passes.params, passes.optimizer, normalizer, return_moments, key), metrics)
