@@ -1,0 +1,6 @@
+"""Typed run configs. Every other public file here is a packaged config with a `get_config()`."""
+
+from ._loading import load_config
+from ._schema import Config
+
+__all__ = ["Config", "load_config"]

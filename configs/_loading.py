@@ -1,0 +1,83 @@
+"""Finds a config by packaged name, Python file or JSON file."""
+
+import ast
+import importlib
+import runpy
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..utils.errors import InputError, one_line, suggest
+from ..utils.files import Format, PathLike, read_json
+from ._schema import Config, with_overrides
+
+RUN_FORMAT = Format("pathrl run", 1)
+"""The version of a run's directory as a whole, stamped in its config.json."""
+
+RECORD_KEYS = (*RUN_FORMAT.stamp, "versions")
+"""What config.json holds besides settings."""
+
+
+def packaged_configs() -> dict[str, str]:
+    """The first line of each packaged config's docstring, by name."""
+    files = sorted(Path(__file__).parent.glob("[a-z]*.py"))
+    return {
+        file.stem: (ast.get_docstring(ast.parse(file.read_bytes())) or "").partition("\n")[0]
+        for file in files
+    }
+
+
+def load_config(name: PathLike, overrides: Mapping[str, Any] | None = None) -> Config:
+    """A packaged config by name, a Python file's `get_config()`, or a JSON file such as a run's config.json.
+
+    `overrides` maps dotted keys to values, as in `{"agent.gamma": 0.9}`. A Python file is run; JSON never is.
+    """
+    path, packaged = Path(name).expanduser(), packaged_configs()
+    if str(name) in packaged:
+        config = _packaged(str(name))
+    elif path.suffix.lower() == ".json":
+        config = config_from_values(read_json(path), path)
+    elif path.suffix == ".py" and path.is_file():
+        config = _from_python(path)
+    else:
+        fix = suggest(path.stem, packaged, "give a .py or .json file, or a name that `pathrl configs` lists")
+        raise InputError(f"there is no config {str(name)!r}; {fix}")
+    return with_overrides(config, overrides or {})
+
+
+def config_from_values(values: Any, source: PathLike) -> Config:
+    """A config from parsed JSON. Keys that it leaves out take the algorithm's general defaults."""
+    if not isinstance(values, dict):
+        raise InputError(f"{source} must hold one JSON object of settings, not a {type(values).__name__}")
+    if "format" in values:
+        RUN_FORMAT.check(values, source)
+    algorithms = [name for name in packaged_configs() if "_" not in name]
+    if values.get("algorithm") not in algorithms:
+        raise InputError(
+            f"{source} has algorithm={values.get('algorithm')!r}; use one of {', '.join(algorithms)}"
+        )
+    settings = {key: value for key, value in values.items() if key not in RECORD_KEYS}
+    return with_overrides(_packaged(values["algorithm"]), settings)
+
+
+def _packaged(name: str) -> Config:
+    return importlib.import_module(f".{name}", __package__).get_config()
+
+
+def _from_python(path: Path) -> Config:
+    # Last on the path, so that the file can import its neighbours but they cannot hide other modules.
+    folder = path.resolve().parent
+    if str(folder) not in sys.path and folder != Path(__file__).resolve().parent:
+        sys.path.append(str(folder))
+    try:
+        config = runpy.run_path(str(path)).get("get_config", lambda: None)()
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except Exception as error:
+        raise InputError(f"{path} failed with {one_line(error)}; correct the file") from error
+    if not isinstance(config, Config):
+        raise InputError(
+            f"{path} must define get_config() returning a pathrl.Config, not {type(config).__name__}"
+        )
+    return config

@@ -1,0 +1,98 @@
+"""The settings of a run, and overrides of them by dotted key."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from ..trainers.algorithm import AgentConfig
+from ..utils.errors import InputError, suggest
+from ..utils.settings import Settings, setting
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(Settings):
+    """Everything that decides a run. Steps are environment steps, summed over the environments."""
+
+    algorithm: str = setting("", "The agent's algorithm; filled in for you.")
+    env: str = setting("", "An environment id. `module:Id` first imports the module that registers it.")
+    env_fn: str | None = setting(
+        None, "In place of `env`: `module:name` of a function that makes an environment."
+    )
+    env_backend: Literal["gymnasium", "gym"] = setting("gymnasium", "The library whose registry has `env`.")
+    env_kwargs: dict[str, Any] = setting({}, "Keywords for the environment's constructor, or for `env_fn`.")
+    max_episode_steps: int | None = setting(None, "A time limit, in place of the registered one.", least=1)
+    num_envs: int = setting(1, "Environments stepped together.", least=1, most=2**16)
+    env_workers: int = setting(
+        0, "Processes to spread slow environments over; 0 for none.", least=0, most=1024
+    )
+    seed: int = setting(0, "Decides the whole run.", least=0)
+    total_steps: int = setting(1_000_000, "Train until the first update at or past this step.", least=1)
+    schedule_steps: int | None = setting(
+        None, "Where schedules end; by default the first `total_steps`.", least=1
+    )
+    eval_every: int = setting(50_000, "Steps between evaluations; 0 for only the final one.", least=0)
+    eval_episodes: int = setting(10, "Episodes in an evaluation.", least=1, most=10**6)
+    checkpoint_every: int = setting(100_000, "Steps between checkpoints; 0 for only the final one.", least=0)
+    device: Literal["auto", "cpu", "gpu"] = setting(
+        "auto", "Where to learn; `auto` keeps small policies on the CPU."
+    )
+    agent: AgentConfig = dataclasses.field(metadata={"help": "The algorithm's settings."})
+
+    def check(self) -> None:
+        if self.algorithm not in ("", self.agent.algorithm):
+            raise InputError(
+                f"algorithm={self.algorithm!r} does not match this config's {self.agent.algorithm} settings; "
+                "start from a config of the algorithm you want, such as --config=ppo or --config=awr"
+            )
+        object.__setattr__(self, "algorithm", self.agent.algorithm)
+
+
+def flatten(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested config values by dotted key. `env_kwargs` stays whole: its keys are the user's text."""
+    agent = values.get("agent", {})
+    if not isinstance(agent, Mapping):
+        raise InputError(f"agent={agent!r} is not allowed; set its keys one by one, such as agent.gamma")
+    return {k: v for k, v in values.items() if k != "agent"} | {f"agent.{k}": v for k, v in agent.items()}
+
+
+def with_overrides(config: Config, overrides: Mapping[str, Any]) -> Config:
+    """A copy of `config` with dotted keys such as `agent.gamma` or `env_kwargs.g` replaced."""
+    known = flatten(dataclasses.asdict(config))
+    top: dict[str, Any] = {}
+    agent, kwargs = {}, {}
+    for key, value in flatten(overrides).items():
+        section, _, name = str(key).partition(".")
+        if section == "env_kwargs" and name:
+            kwargs[name] = value
+        elif key not in known:
+            moved = [other for other in known if other.rpartition(".")[2] == str(key).rpartition(".")[2]]
+            listing = f"list the keys with: pathrl configs {config.algorithm}"
+            fix = f"did you mean {moved[0]!r}?" if moved else suggest(str(key), known, listing)
+            raise InputError(f"unknown config key {key!r}; {fix}")
+        elif section == "agent":
+            agent[name] = value
+        else:
+            top[key] = value
+    # Naming an environment one way replaces one that the config named the other way.
+    if top.get("env"):
+        top.setdefault("env_fn", None)
+    config = dataclasses.replace(config, agent=dataclasses.replace(config.agent, **agent), **top)
+    if config.env_fn and "env" not in top:
+        config = dataclasses.replace(config, env="")
+    return dataclasses.replace(config, env_kwargs=_with_nested(config.env_kwargs, kwargs))
+
+
+def _with_nested(values: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    values = copy.deepcopy(values)
+    for dotted, value in changes.items():
+        *parents, name = dotted.split(".")
+        level = values
+        for parent in parents:
+            level = level.setdefault(parent, {})
+            if not isinstance(level, dict):
+                raise InputError(
+                    f"cannot set env_kwargs.{dotted}: {parent} is {level!r}; set {parent} as a whole"
+                )
+        level[name] = value
+    return values

@@ -1,0 +1,8 @@
+"""AWR on HalfCheetah-v5 with the authors' own preset: SGD, and a thousand actor steps an epoch."""
+
+from pathrl.configs import Config
+from pathrl.trainers.awr import AwrConfig
+
+
+def get_config() -> Config:
+    return Config(env="HalfCheetah-v5", agent=AwrConfig(action_std=0.4))

@@ -1,0 +1,43 @@
+"""The environments that a config names."""
+
+import functools
+
+from ..configs import Config
+from ..envs.base import Envs
+from ..envs.make import EnvFactory, factory_for_id, make_envs
+from ..utils.errors import InputError
+from ..utils.imports import import_reference
+
+
+class ConfiguredEnvs:
+    """Makes training and evaluation environments. `env_fn`, if given, stands in for what the config names."""
+
+    def __init__(self, config: Config, env_fn: EnvFactory | None = None) -> None:
+        self._config, self._time_limit = config, config.max_episode_steps
+        if env_fn is None and config.env and config.env_fn:
+            raise InputError(f"both env={config.env} and env_fn={config.env_fn} are set; keep one of them")
+        if env_fn is None and config.env_fn:
+            env_fn = import_reference(config.env_fn)
+        if env_fn is not None:
+            require_factory(env_fn)
+            self._factory: EnvFactory = functools.partial(env_fn, **config.env_kwargs)
+        elif config.env:
+            limit = {} if self._time_limit is None else {"max_episode_steps": self._time_limit}
+            self._factory = factory_for_id(config.env, config.env_backend, config.env_kwargs | limit)
+        else:
+            raise InputError("this config names no environment; add one, as in --config.env=CartPole-v1")
+
+    def for_training(self) -> Envs:
+        return make_envs(self._factory, self._config.num_envs, self._config.env_workers, self._time_limit)
+
+    def for_evaluation(self) -> Envs:
+        """One environment for each worker, so that none is stepped while it waits for a slower episode's end."""
+        workers = min(self._config.env_workers, self._config.num_envs, self._config.eval_episodes)
+        return make_envs(self._factory, max(workers, 1), workers, self._time_limit)
+
+
+def require_factory(env_fn: object) -> None:
+    if not callable(env_fn):
+        raise InputError(
+            f"env_fn={env_fn} is not a function; pass one that makes a new environment on each call"
+        )

@@ -1,0 +1,123 @@
+"""A run's directory: who may write to it, and whether a config continues the run in it."""
+
+import contextlib
+import dataclasses
+import datetime
+import fcntl
+import importlib.metadata
+import itertools
+import json
+import os
+import platform
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .. import __version__
+from ..configs import Config
+from ..configs._loading import RUN_FORMAT
+from ..configs._schema import flatten
+from ..trainers.checkpoints import Checkpoints
+from ..utils.errors import InputError
+from ..utils.files import PathLike, read_json, write_json
+
+_PACKAGES = ("jax", "jaxlib", "optax", "numpy", "gymnasium", "gym", "mujoco")
+
+
+class RunDirectory:
+    def __init__(self, path: PathLike) -> None:
+        if not os.fspath(path):
+            raise InputError("the workdir is empty; give a directory, such as runs/a")
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.json"
+        self.metrics = self.path / "metrics.jsonl"
+        self.summary = self.path / "summary.json"
+        self.curve = self.path / "curve.png"
+        self.checkpoints = Checkpoints(self.path)
+
+    @classmethod
+    def create_for(cls, config: Config) -> "RunDirectory":
+        """A new directory under runs/, named after the algorithm, the environment and the time."""
+        env = re.sub(r"[^A-Za-z0-9-]+", "-", config.env or config.env_fn or "").strip("-")[:60]
+        name = f"{config.algorithm}_{env}_{datetime.datetime.now():%Y%m%d-%H%M%S}"
+        with _refusing_unwritable(Path("runs")):
+            Path("runs").mkdir(exist_ok=True)
+            for attempt in itertools.count(1):
+                path = Path("runs", name if attempt == 1 else f"{name}_{attempt}")
+                with contextlib.suppress(FileExistsError):
+                    path.mkdir()
+                    break
+        return cls(path)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Creates the directory and keeps other runs out. The system drops the lock if this process dies."""
+        with _refusing_unwritable(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = (self.path / ".lock").open("a")
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(
+                    f"another run is using {self.path}; wait for it, or choose another workdir"
+                ) from None
+            if not os.access(self.path, os.W_OK):
+                raise InputError(f"cannot write to {self.path}: Permission denied; choose another workdir")
+            yield
+
+    def read_config(self) -> dict[str, Any]:
+        if not self.config.is_file():
+            raise InputError(f"{self.path} has no config.json; give the directory of a run")
+        values = read_json(self.config)
+        RUN_FORMAT.check(values, self.config)
+        return values
+
+    def require_same_run(self, config: Config, ignore: tuple[str, ...] = ()) -> None:
+        """InputError unless the directory holds no run, or one that `config` resumes or extends."""
+        with _refusing_unwritable(self.path):
+            if not self.config.exists():
+                for path in (self.metrics, self.summary, self.curve, self.path / Checkpoints.FOLDER):
+                    if path.exists():
+                        raise InputError(
+                            f"{path} exists but is no part of a pathrl run; choose another workdir"
+                        )
+                return
+        saved, given = flatten(self.read_config()), flatten(_as_json(config))
+        if saved.get("algorithm") != config.algorithm:
+            given = {"algorithm": config.algorithm}
+        # A key that the saved run lacks is newer than it, and its default keeps the old behaviour.
+        differences = [
+            f"{key} is {json.dumps(saved[key])} there and {json.dumps(value)} here"
+            for key, value in given.items()
+            if key in saved
+            and key not in ignore
+            and json.dumps(value, sort_keys=True) != json.dumps(saved[key], sort_keys=True)
+            and not (key == "total_steps" and isinstance(saved[key], int) and value > saved[key])
+        ]
+        if differences:
+            raise InputError(
+                f"{self.path} holds a different run ({'; '.join(differences)}); "
+                "repeat its settings to resume it, or choose another workdir"
+            )
+
+    def write_config(self, config: Config) -> None:
+        versions = {"pathrl": __version__, "python": platform.python_version()}
+        for package in _PACKAGES:
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                versions[package] = importlib.metadata.version(package)
+        write_json(self.config, {**RUN_FORMAT.stamp, **_as_json(config), "versions": versions})
+
+
+def _as_json(config: Config) -> dict[str, Any]:
+    return json.loads(json.dumps(dataclasses.asdict(config)))
+
+
+@contextlib.contextmanager
+def _refusing_unwritable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = "it is not a directory" if isinstance(error, FileExistsError) else error.strerror
+        raise InputError(f"cannot write to {path}: {reason}; choose another workdir") from error

@@ -1,0 +1,69 @@
+"""Uses the policy of a saved run."""
+
+import contextlib
+import statistics
+from typing import Any
+
+from ..configs._loading import config_from_values
+from ..configs._schema import with_overrides
+from ..envs.make import EnvFactory
+from ..trainers.checkpoints import CheckpointName
+from ..trainers.evaluation import episode_metrics, run_episodes
+from ..trainers.policy import TrainedPolicy
+from ..utils.errors import InputError
+from ..utils.files import PathLike
+from .environments import ConfiguredEnvs
+from .run_directory import RunDirectory
+
+__all__ = ["evaluate", "load_policy"]
+
+
+def load_policy(workdir: PathLike, checkpoint: CheckpointName = "latest") -> TrainedPolicy:
+    """A callable from an observation to the environment's action. Loading makes no environment and runs no code."""
+    return RunDirectory(workdir).checkpoints.load_policy(checkpoint)[0]
+
+
+def evaluate(
+    workdir: PathLike,
+    episodes: int | None = None,
+    *,
+    checkpoint: CheckpointName = "latest",
+    seed: int | None = None,
+    env_fn: EnvFactory | None = None,
+    trust: bool = False,
+) -> dict[str, Any]:
+    """Plays a saved policy, and returns `return_mean`, `return_std`, `returns`, `lengths`, `info` and `step`.
+
+    `episodes` and `seed` default to the run's own. If the run's environment comes from a module of the user's,
+    pass `env_fn`, or `trust=True` to let that module be imported.
+    """
+    directory = RunDirectory(workdir)
+    config = config_from_values(directory.read_config(), directory.config)
+    changes = {"eval_episodes": episodes, "seed": seed}
+    config = with_overrides(config, {key: value for key, value in changes.items() if value is not None})
+    policy, step = directory.checkpoints.load_policy(checkpoint)
+    named = config.env_fn or config.env
+    if ":" in named and env_fn is None and not trust:
+        raise InputError(
+            f"this run's environment {named!r} needs a module to be imported, which runs its code; "
+            "if you trust the run, add --trust (trust=True from Python)"
+        )
+    if env_fn is not None and not config.env_fn:
+        config = with_overrides(config, {"env_kwargs": {}})  # they were meant for the registered constructor
+    with contextlib.closing(ConfiguredEnvs(config, env_fn).for_evaluation()) as envs:
+        if envs.spaces != policy.spaces:
+            raise InputError(
+                f"the policy is for {policy.spaces}, not {envs.spaces}; use the run's environment"
+            )
+        played = run_episodes(envs, policy, config.eval_episodes, config.seed) or []
+    metrics, returns = episode_metrics("eval", played), [episode.total_reward for episode in played]
+    return {
+        "return_mean": metrics["eval/return"],
+        "return_std": statistics.pstdev(returns),
+        "returns": returns,
+        "lengths": [episode.length for episode in played],
+        "info": {
+            name.removeprefix("eval/info/"): x for name, x in metrics.items() if name.startswith("eval/info/")
+        },
+        "step": step,
+    }

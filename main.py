@@ -1,0 +1,152 @@
+"""Trains reinforcement-learning agents.
+
+  pathrl --config=NAME|FILE [--workdir=DIR] [--config.KEY=VALUE ...] [--flagfile=FILE]
+      Trains. The same command on the same workdir resumes; a larger total_steps extends.
+  pathrl eval --workdir=DIR [--episodes=N] [--checkpoint=latest|best] [--seed=N] [--trust]
+      Plays a saved policy. The last line of output is JSON.
+  pathrl configs [NAME]
+      Lists the packaged configs, or one config's keys and values.
+
+For example: pathrl --config=ppo --config.env=Acrobot-v1 --config.total_steps=1e5 --workdir=runs/a
+"""
+
+import importlib.util
+import json
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+def _import_checkout_as_package() -> None:
+    """Lets `python main.py` work from a clone of any name, installed or not."""
+    root = Path(__file__).resolve().parent
+    # With this folder on the path, our envs/ and utils/ would hide the user's envs.py and utils.py.
+    if __name__ == "__main__":
+        sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != root]
+    spec = importlib.util.spec_from_file_location("pathrl", root / "__init__.py")
+    assert spec is not None
+    assert spec.loader is not None
+    sys.modules["pathrl"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["pathrl"])
+
+
+if not __package__ and "pathrl" not in sys.modules:
+    _import_checkout_as_package()
+
+from absl import flags  # noqa: E402
+
+import pathrl  # noqa: E402
+from pathrl.utils.errors import InputError, RunError, suggest  # noqa: E402
+from pathrl.utils.flag_files import expand_flag_files, split_overrides  # noqa: E402
+
+__all__ = ["main"]
+
+
+def _define_flags() -> flags.FlagValues:
+    values = flags.FlagValues()
+    flags.DEFINE_string("config", None, "A packaged name, a Python file, or a run's config.json.", values)
+    flags.DEFINE_string("workdir", None, "The run's directory. By default, a new one under runs/.", values)
+    flags.DEFINE_string(
+        "episodes", None, "eval: how many episodes. By default, the run's eval_episodes.", values
+    )
+    flags.DEFINE_enum("checkpoint", "latest", ["latest", "best"], "eval: which policy to play.", values)
+    flags.DEFINE_string("seed", None, "eval: the episodes' seed. By default, the run's.", values)
+    flags.DEFINE_bool("trust", False, "eval: import the modules that the run names.", values)
+    flags.DEFINE_bool("help", False, "Show this text.", values, short_name="h")
+    flags.DEFINE_bool("version", False, "Show pathrl's version.", values)
+    return values
+
+
+def _train(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
+    if not values.config:
+        raise InputError("--config is missing; try --config=awr_cartpole, or see pathrl --help")
+    result = pathrl.train(pathrl.load_config(values.config, overrides), values.workdir)
+    print(json.dumps({"workdir": str(result.workdir), **result.summary}))
+
+
+def _evaluate(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
+    if not values.workdir:
+        raise InputError("--workdir is missing; give the directory of the run to evaluate")
+    options = {"checkpoint": values.checkpoint, "seed": values.seed, "trust": values.trust}
+    print(json.dumps(pathrl.evaluate(values.workdir, values.episodes, **options)))
+
+
+def _list_configs(values: flags.FlagValues, overrides: dict[str, Any], name: str | None = None) -> None:
+    from pathrl.configs._listing import describe_config, describe_packaged
+
+    print(describe_packaged() if name is None else describe_config(pathrl.load_config(name, overrides)))
+
+
+class _Command(NamedTuple):
+    run: Callable[..., None]
+    flag_names: tuple[str, ...]
+    takes_overrides: bool = True
+    most_arguments: int = 0
+
+
+_COMMANDS = {
+    "train": _Command(_train, ("config", "workdir")),
+    "eval": _Command(
+        _evaluate, ("workdir", "episodes", "checkpoint", "seed", "trust"), takes_overrides=False
+    ),
+    "configs": _Command(_list_configs, (), most_arguments=1),
+}
+
+
+def _run(arguments: Sequence[str]) -> None:
+    others, overrides = split_overrides(expand_flag_files(arguments))
+    values = _define_flags()
+    try:
+        words = values(["pathrl", *others])[1:]
+    except flags.UnrecognizedFlagError as error:
+        fix = suggest(
+            error.flagname, [*values, "flagfile"], f"a setting is written --config.{error.flagname}=VALUE"
+        )
+        raise InputError(f"unknown flag --{error.flagname}; {fix}") from None
+    except flags.Error as error:
+        raise InputError(f"{error}; see pathrl --help") from None
+    if values.version:
+        print(f"pathrl {pathrl.__version__}")
+        return
+    if values.help:
+        listed = [f"  --{name:<11} {values[name].help}" for name in values if len(name) > 1]
+        print(__doc__, "Flags:", *listed, sep="\n")
+        return
+    name, *words = words or ["train"]
+    if name not in _COMMANDS:
+        raise InputError(f"unknown command {name!r}; {suggest(name, _COMMANDS, 'see pathrl --help')}")
+    command = _COMMANDS[name]
+    stray = [f"--{flag}" for flag in values if values[flag].present and flag not in command.flag_names]
+    stray += [f"--config.{key}" for key in overrides if not command.takes_overrides]
+    stray += words[command.most_arguments :]
+    if stray:
+        fix = "write --config.seed" if (name, stray[0]) == ("train", "--seed") else "see pathrl --help"
+        raise InputError(f"{name} does not take {stray[0]}; {fix}")
+    command.run(values, overrides, *words)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command and returns its exit status: 2 for bad input, 1 for a failed run, 130 after Ctrl-C."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            _run(sys.argv[1:] if arguments is None else arguments)
+    except InputError as error:
+        print("error:", *str(error).splitlines(), file=sys.stderr)
+        return 2
+    except (RunError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
