@@ -7,11 +7,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from ..utils.errors import InputError
 from ..utils.trees import Tree
 from .spaces import Spaces
-
-# Resuming replays an episode's actions. Past this many they are dropped, so that memory stays bounded.
-MAX_REPLAYED_STEPS = 100_000
 
 
 class EpisodeEnd(NamedTuple):
@@ -24,13 +22,13 @@ class EpisodeEnd(NamedTuple):
 
 
 class Step(NamedTuple):
-    """`rewards [N]` and the episodes that ended.
+    """N rewards, and the episodes that ended.
 
     `idle` lists environments that spent this call on a reset. Their action was ignored and their reward is 0:
     it is no step of any episode.
     """
 
-    rewards: np.ndarray
+    rewards: list[float]
     ends: Sequence[EpisodeEnd]
     idle: Sequence[int] = ()
 
@@ -58,6 +56,13 @@ class Envs(Protocol):
         """Replays `snapshots`. Returns the environments that came out differently, reset with a spare seed."""
 
     def close(self) -> None: ...
+
+
+def as_reward(reward: Any) -> float:
+    try:
+        return float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    except (TypeError, ValueError):
+        raise InputError(f"the environment gave the reward {reward!r}; make it return one number") from None
 
 
 def info_numbers(info: Any) -> dict[str, float]:

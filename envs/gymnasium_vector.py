@@ -7,7 +7,8 @@ import numpy as np
 
 from ..utils.errors import InputError
 from ..utils.trees import Tree, tree_assign, tree_copy, tree_equal, tree_take
-from .base import MAX_REPLAYED_STEPS, EpisodeEnd, Step, info_numbers
+from .base import EpisodeEnd, Step, info_numbers
+from .history import MAX_REPLAYED_STEPS
 from .single import declared_time_limit
 from .spaces import read_spaces
 
@@ -64,7 +65,7 @@ class GymnasiumVectorEnvs:
         elif self._mode == _DISABLED and ended:
             fresh = self._env.reset(options={"reset_mask": done})[0]
             tree_assign(self.observations, ended, tree_take(fresh, ended))
-        return Step(rewards, ends, idle)
+        return Step(rewards.tolist(), ends, idle)
 
     def _episode_end(self, index: int, terminated: bool, infos: Any) -> EpisodeEnd:
         final_observation = tree_copy(tree_take(self.observations, index))

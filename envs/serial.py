@@ -1,5 +1,6 @@
 """Environments stepped one after another in this process."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from ..utils.errors import InputError
 from ..utils.trees import Tree, tree_assign, tree_copy, tree_equal, tree_take
-from .base import EpisodeEnd, Step, info_numbers
+from .base import EpisodeEnd, Step, as_reward, info_numbers
+from .history import ActionHistory
 from .single import SingleEnv
 
 
@@ -25,41 +27,55 @@ class SerialEnvs:
         limits = [env.time_limit or 0 for env in self._envs]
         self.time_limit = max(limits) if all(limits) else None
         self.observations = self.spaces.blank_observations(self.num_envs)
+        self._history = ActionHistory(self.spaces.action, [()] * self.num_envs)
+        nested = not isinstance(self.observations, np.ndarray)
+        self._put_observation = (
+            functools.partial(tree_assign, self.observations) if nested else self.observations.__setitem__
+        )
 
     def reset(self, seeds: Sequence[int]) -> None:
         for index, (env, seed) in enumerate(zip(self._envs, seeds, strict=True)):
-            tree_assign(self.observations, index, env.reset(seed))
+            self._put_observation(index, env.reset(seed))
+        self._history = ActionHistory(self.spaces.action, [()] * self.num_envs)
 
     def step(self, actions: np.ndarray) -> Step:
-        observations, rewards, ends = self.observations, np.empty(self.num_envs), []
-        given = list(actions)
-        copies = given if actions.ndim == 1 else actions.copy()  # scalars cannot be altered
+        rewards, ends, put = [], [], self._put_observation
+        self._history.append(actions.copy())  # an environment may alter the array that it is given
         for index, env in enumerate(self._envs):
-            observation, reward, terminated, truncated, info = env.step(given[index], copies[index])
-            rewards[index] = reward.item() if type(reward) is np.ndarray else reward
-            tree_assign(observations, index, observation)
+            observation, reward, terminated, truncated, info = env.step(actions[index])
+            rewards.append(reward if type(reward) is float else as_reward(reward))
+            put(index, observation)
             if terminated or truncated:
-                final_observation = tree_copy(tree_take(observations, index))
+                final_observation = tree_copy(tree_take(self.observations, index))
                 ends.append(EpisodeEnd(index, bool(terminated), final_observation, info_numbers(info)))
-                tree_assign(observations, index, env.reset())
+                put(index, self._envs[index].reset())
+                self._history.restart(index)
         return Step(rewards, ends)
 
     def snapshot(self) -> list[Tree]:
         return [
-            {**env.snapshot(), "observation": tree_copy(tree_take(self.observations, index))}
+            {
+                "start": env.episode_start,
+                "actions": self._history.actions_of(index),
+                "observation": tree_copy(tree_take(self.observations, index)),
+            }
             for index, env in enumerate(self._envs)
         ]
 
     def restore(self, snapshots: Sequence[Tree], spare_seeds: Sequence[int]) -> list[int]:
-        lost = []
-        for index, (env, snapshot) in enumerate(zip(self._envs, snapshots, strict=True)):
-            observation = env.replay(snapshot) if "random_state" in snapshot else None
+        lost, open_episodes = [], []
+        for index, (env, saved) in enumerate(zip(self._envs, snapshots, strict=True)):
+            replayable = "start" in saved and saved["actions"] is not None
+            observation = env.replay(saved["start"], saved["actions"]) if replayable else None
             if observation is not None:
-                tree_assign(self.observations, index, observation)
-                if tree_equal(tree_take(self.observations, index), snapshot["observation"]):
-                    continue
-            tree_assign(self.observations, index, env.reset(spare_seeds[index]))
-            lost.append(index)
+                self._put_observation(index, observation)
+            if observation is None or not tree_equal(
+                tree_take(self.observations, index), saved["observation"]
+            ):
+                self._put_observation(index, env.reset(spare_seeds[index]))
+                lost.append(index)
+            open_episodes.append(() if index in lost else saved["actions"])
+        self._history = ActionHistory(self.spaces.action, open_episodes)
         return lost
 
     def close(self) -> None:

@@ -7,7 +7,6 @@ import numpy as np
 
 from ..utils.errors import InputError
 from ..utils.trees import Tree
-from .base import MAX_REPLAYED_STEPS
 from .spaces import read_spaces
 
 
@@ -32,47 +31,38 @@ class SingleEnv:
         self.spaces = read_spaces(env.observation_space, env.action_space)
         self.time_limit = min(filter(None, (time_limit, declared_time_limit(env))), default=None)
         self._cut_at = time_limit
-        self._seed = 0
-        self._random_state: Tree = None  # from before the last reset; None if that reset took the seed
-        self._actions: list[Any] = []
         self._steps = 0
+        self.episode_start: dict[str, Tree] = {}
+        """The last seed given, and `np_random`'s state from before the last reset unless that took the seed."""
 
     def reset(self, seed: int | None = None) -> Any:
-        self._actions, self._steps = [], 0
+        self._steps = 0
         if seed is None:
-            self._random_state = {"state": _get_state(self._generator())}
+            self.episode_start = {"seed": self.episode_start["seed"], "random": _get_state(self._generator())}
             return self._observation_of(self.env.reset())
-        self._seed, self._random_state = seed, None
+        self.episode_start = {"seed": seed}
         observation = self._seeded_reset(seed)
         self.spaces.check_observation(observation)
         return observation
 
-    def step(self, action: Any, action_copy: Any) -> tuple[Any, Any, bool, bool, Any]:
-        """Gymnasium's five values. `action_copy` is kept for replay: the environment may alter `action`."""
-        self._steps += 1
-        if self._steps <= MAX_REPLAYED_STEPS:
-            self._actions.append(action_copy)
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, Any]:
+        """Gymnasium's five values."""
         result = self.env.step(action)
         if len(result) == 4:
             observation, reward, done, info = result
             timed_out = bool(done and (info or {}).get("TimeLimit.truncated"))
             result = observation, reward, done and not timed_out, timed_out, info
+        self._steps += 1
         return (*result[:3], True, result[4]) if self._steps == self._cut_at else result
 
-    def snapshot(self) -> dict[str, Tree]:
-        actions = np.array(self._actions) if self._steps <= MAX_REPLAYED_STEPS else None
-        return {"seed": self._seed, "random_state": self._random_state, "actions": actions}
-
-    def replay(self, snapshot: Mapping[str, Tree]) -> Any:
-        """The observation that the saved episode leads to; None if it cannot be played again."""
-        if snapshot["actions"] is None:
-            return None
-        observation = self.reset(snapshot["seed"])
-        if snapshot["random_state"] is not None:
-            _set_state(self._generator(), snapshot["random_state"]["state"])
+    def replay(self, start: Mapping[str, Tree], actions: np.ndarray) -> Any:
+        """The observation that `actions` lead to from an `episode_start`; None if the episode ends on the way."""
+        observation = self.reset(start["seed"])
+        if "random" in start:
+            _set_state(self._generator(), start["random"])
             observation = self.reset()
-        for action in snapshot["actions"]:
-            observation, _, terminated, truncated, _ = self.step(action.copy(), action)
+        for action in actions.copy():
+            observation, _, terminated, truncated, _ = self.step(action)
             if terminated or truncated:
                 return None
         return observation

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,25 +61,28 @@ class ArraySpace:
         high = np.where(self.bounded, self.high.astype(np.float64), 1)
         return np.asarray((low + high) / 2), np.asarray((high - low) / 2)
 
-    def from_policy(self, actions: np.ndarray) -> np.ndarray:
-        """New actions `[N, *shape]` in this space, from choices `[N]` or from units `[N, size]` with bounds ±1."""
-        if self.discrete:
-            return actions.astype(self.dtype) + self.low
-        scale, low, high = self._action_transform
-        if scale is not None:
-            actions = actions * scale[1] + scale[0]
-        if low.dtype.kind != "f":
-            actions = np.rint(actions)
-        clipped = np.minimum(np.maximum(actions, low), high)
-        return clipped.astype(low.dtype, copy=False).reshape(-1, *self.low.shape)
+    def action_converter(self) -> Callable[[np.ndarray], np.ndarray]:
+        """From a policy's choices `[N]`, or its numbers `[N, size]` with bounds at ±1, to new actions `[N, *shape]`.
 
-    @functools.cached_property
-    def _action_transform(self) -> tuple[tuple[np.ndarray, np.ndarray] | None, np.ndarray, np.ndarray]:
-        """Centre and radius (None if they change nothing), low and high, as rows: this runs on every step."""
-        dtype = np.promote_types(self.dtype, np.float32)
-        centre, radius = (part.reshape(1, -1).astype(dtype) for part in self.centre_and_radius)
-        scale = (centre, radius) if centre.any() or (radius != 1).any() else None
-        return scale, self.low.reshape(1, -1), self.high.reshape(1, -1)
+        It runs on every step, so whatever can be settled beforehand is.
+        """
+        dtype, shape = self.dtype, (-1, *self.shape)
+        if self.discrete:
+            offset = self.low
+            return (lambda choices: choices.astype(dtype) + offset) if offset else (lambda x: x.astype(dtype))
+        low, high, whole = self.low.reshape(1, -1), self.high.reshape(1, -1), dtype.kind != "f"
+        precision = np.promote_types(dtype, np.float32)
+        centre, radius = (part.reshape(1, -1).astype(precision) for part in self.centre_and_radius)
+        rescale = centre.any() or (radius != 1).any()
+        recast = dtype != np.float32 or len(self.shape) != 1
+
+        def convert(actions: np.ndarray) -> np.ndarray:
+            if rescale:
+                actions = actions * radius + centre
+            actions = np.minimum(np.maximum(np.rint(actions) if whole else actions, low), high, order="C")
+            return actions.astype(dtype).reshape(shape) if recast else actions
+
+        return convert
 
 
 class Spaces(NamedTuple):

@@ -61,7 +61,7 @@ class WorkerEnvs:
             for share, step in zip(self._shares, steps, strict=True)
             for end in step.ends
         ]
-        return Step(np.concatenate([step.rewards for step in steps]), ends)
+        return Step([reward for step in steps for reward in step.rewards], ends)
 
     def snapshot(self) -> list[Tree]:
         return [snapshot for snapshots in self._call("snapshot") for snapshot in snapshots]

@@ -2,14 +2,15 @@
 
 import json
 import os
+import struct
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import RecordWriter
 
 
 class MetricsLog:
@@ -19,10 +20,8 @@ class MetricsLog:
         self._file = path.open("ab")
         self._file.truncate(min(size, self._file.tell()))
         self._file.seek(0, os.SEEK_END)
-        # The events' own writer, because SummaryWriter adds a thread and a record for every single number.
         now = time.time_ns()
-        name = f"events.out.tfevents.{now // 10**9}.{now % 10**9:09}"
-        self._events = RecordWriter(str(path.resolve().with_name(name)))
+        self._events = path.with_name(f"events.out.tfevents.{now // 10**9}.{now % 10**9:09}").open("wb")
         self._write_event(file_version="brain.Event:2")
         self._write_event(
             step=step + 1, session_log=SessionLog(status=SessionLog.START)
@@ -48,8 +47,16 @@ class MetricsLog:
         self._events.close()
 
     def _write_event(self, **fields: Any) -> None:
-        self._events.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        """Frames one TFRecord. SummaryWriter would add a thread, and a record for every single number."""
+        event = Event(wall_time=time.time(), **fields).SerializeToString()
+        length = struct.pack("<Q", len(event))
+        self._events.write(length + _masked_crc(length) + event + _masked_crc(event))
         self._events.flush()
+
+
+def _masked_crc(data: bytes) -> bytes:
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 def read_rows(path: Path) -> Iterator[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -50,7 +51,10 @@ class Collector(abc.ABC):
         self._rows: PathBatch = allocate(self._example, envs.num_envs, tape_length)
         self._tape: PathBatch = tree_map(lambda leaf: leaf.swapaxes(0, 1), self._rows)  # a view, [T, N]
         self._tapes_used, self._cursor = 0, 0
-        self._returns, self._lengths = np.zeros(envs.num_envs), np.zeros(envs.num_envs, np.int64)
+        self._rewards = np.zeros((tape_length, envs.num_envs))  # float64, for the episodes' totals
+        self._starts = [0] * envs.num_envs  # where each open episode began; negative on an earlier tape
+        self._earlier_returns = [0.0] * envs.num_envs
+        self._to_env = action_space.action_converter()
         self._episodes: list[Episode] = []
         self._start_tape()
         envs.reset(stream_seeds(seed, Stream.TRAIN_ENVS, envs.num_envs))
@@ -74,27 +78,30 @@ class Collector(abc.ABC):
 
     def collect(self, act: Act, should_stop: Callable[[], bool]) -> bool:
         """Steps until `ready` (True) or until `should_stop()` (False)."""
-        envs, tape, to_env = self.envs, self._tape, self.envs.spaces.action.from_policy
-        self._require_finite("observation", envs.observations)
+        envs, to_env, observations = self.envs, self._to_env, self.envs.observations
+        tape_observations, tape_actions, tape_rewards = (
+            self._tape.observations,
+            self._tape.actions,
+            self._rewards,
+        )
+        self._require_finite("observation", observations)
         while not self.ready:
             if should_stop():
                 return False
             if self._cursor == self._tape_length:
                 self._next_tape()
             t = self._cursor
-            tree_assign(tape.observations, t, envs.observations)
-            tape.actions[t] = actions = act(envs.observations, self._noise[t])
+            tree_assign(tape_observations, t, observations)
+            tape_actions[t] = actions = act(observations, self._noise[t])
             rewards, ends, idle = envs.step(to_env(actions))
-            tape.rewards[t] = rewards
+            tape_rewards[t] = rewards
             self._cursor += 1
-            self.steps += envs.num_envs - len(idle)
-            self._returns += rewards
-            self._lengths += 1
-            if not (all_finite(rewards) and all_finite(envs.observations)):
-                self._require_finite("reward", rewards)
-                self._require_finite("observation", envs.observations)
+            self.steps += len(rewards) - len(idle)
+            if not (math.isfinite(sum(rewards)) and all_finite(observations)):
+                self._require_finite("reward", np.array(rewards))
+                self._require_finite("observation", observations)
             for index in idle:
-                tape.mask[t, index], self._lengths[index] = 0, 0
+                self._tape.mask[t, index], self._starts[index] = 0, t + 1
             for end in ends:
                 self._finish_episode(end)
         return True
@@ -108,10 +115,25 @@ class Collector(abc.ABC):
         if not all_finite(end.final_observation):
             raise self._non_finite("observation", end.env)
         self._end_path(end)
-        self._episodes.append(Episode(float(self._returns[end.env]), int(self._lengths[end.env]), end.info))
-        self._returns[end.env], self._lengths[end.env] = 0, 0
+        self._episodes.append(Episode(self._open_return(end.env), self._open_length(end.env), end.info))
+        self._begin_episode(end.env)
+
+    def _begin_episode(self, index: int) -> None:
+        self._starts[index], self._earlier_returns[index] = self._cursor, 0.0
+
+    def _open_length(self, index: int) -> int:
+        return self._cursor - self._starts[index]
+
+    def _open_on_tape(self, index: int) -> tuple[slice, int]:
+        """Where this tape holds the environment's open episode."""
+        return slice(max(self._starts[index], 0), self._cursor), index
+
+    def _open_return(self, index: int) -> float:
+        return sum(self._rewards[self._open_on_tape(index)].tolist(), self._earlier_returns[index])
 
     def _next_tape(self) -> None:
+        self._earlier_returns = [self._open_return(index) for index in range(self.envs.num_envs)]
+        self._starts = [start - self._tape_length for start in self._starts]
         self._tapes_used, self._cursor = self._tapes_used + 1, 0
         self._start_tape()
 
@@ -128,7 +150,7 @@ class Collector(abc.ABC):
 
     def _non_finite(self, what: str, index: int) -> RunError:
         return RunError(
-            f"environment {index} gave a non-finite {what} at step {self._lengths[index]} of its episode "
+            f"environment {index} gave a non-finite {what} at step {self._open_length(index)} of its episode "
             f"(step {self.steps} of the run)"
         )
 
@@ -139,8 +161,9 @@ class Collector(abc.ABC):
             "tapes_used": self._tapes_used,
             "cursor": self._cursor,
             "tape": tree_take(self._tape, slice(self._cursor))._asdict(),
-            "returns": self._returns,
-            "lengths": self._lengths,
+            "rewards": self._rewards[: self._cursor],
+            "starts": self._starts,
+            "earlier_returns": self._earlier_returns,
             "episodes": [episode._asdict() for episode in self._episodes],
             "observations": self.envs.observations,
             "envs": self.envs.snapshot(),
@@ -151,7 +174,8 @@ class Collector(abc.ABC):
         self._seed = state["seed"]
         self._start_tape()
         tree_assign(self._tape._asdict(), slice(self._cursor), state["tape"])
-        self._returns, self._lengths = np.array(state["returns"]), np.array(state["lengths"])
+        self._rewards[: self._cursor] = state["rewards"]
+        self._starts, self._earlier_returns = list(state["starts"]), list(state["earlier_returns"])
         self._episodes = [Episode(**episode) for episode in state["episodes"]]
         self._restore_envs(state["envs"], state["observations"])
 
@@ -174,9 +198,9 @@ class Collector(abc.ABC):
                 stacklevel=2,
             )
         for index in lost:
-            if self._lengths[index]:
+            if self._open_length(index):
                 self._end_path(EpisodeEnd(index, False, tree_copy(tree_take(observations, index)), {}))
-            self._returns[index], self._lengths[index] = 0, 0
+            self._begin_episode(index)
 
 
 class RolloutCollector(Collector):
@@ -191,6 +215,7 @@ class RolloutCollector(Collector):
 
     def take_batch(self) -> tuple[PathBatch, int]:
         tape = self._tape
+        tape.rewards[:] = self._rewards
         unfinished = (tape.mask[-1] != 0) & ~tape.terminated[-1] & ~tape.truncated[-1]
         tape.truncated[-1] |= unfinished
         tree_assign(tape.final_observations, (-1, unfinished), tree_take(self.envs.observations, unfinished))

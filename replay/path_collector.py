@@ -82,11 +82,13 @@ class PathCollector(Collector):
 
     def _on_tape(self, index: int) -> Tree:
         """A view of the steps on this tape that belong to an environment's open path."""
-        steps = slice(max(self._cursor - self._lengths[index], 0), self._cursor), index
-        return tree_take((self._tape.observations, self._tape.actions, self._tape.rewards), steps)
+        return tree_take(
+            (self._tape.observations, self._tape.actions, self._rewards), self._open_on_tape(index)
+        )
 
     def _next_tape(self) -> None:
-        for index, length in enumerate(self._lengths):
+        for index in range(self.envs.num_envs):
+            length = self._open_length(index)
             if length >= self.buffer.buffer_size:
                 raise self._too_small(
                     self.buffer.buffer_size, f"an episode of over {length} steps", length + 2
@@ -102,7 +104,7 @@ class PathCollector(Collector):
         needed = len(rewards) + 1 + (0 if self._keep else self.buffer.get_current_size())
         if needed > self.buffer.buffer_size:
             raise self._too_small(self.buffer.buffer_size, f"an episode of {len(rewards)} steps", needed)
-        path = Path(observations, actions, rewards, end.terminated)
+        path = Path(observations, actions, rewards.astype(np.float32), end.terminated)
         if self.buffer.store(path) == ReplayBuffer.INVALID_IDX:
             raise RunError(
                 f"an episode of environment {end.env} holds a non-finite action, or a reward too large for "

@@ -149,8 +149,9 @@ class AwrTrainer:
                     self._eval_envs, self.policy, self._options.n_evals, self._seed, record_into=collected
                 )
             return collected
+        to_env = self._train_envs.spaces.action.action_converter()
         self._collector.on_path = lambda path: collected.append(
-            Trajectory.from_path(path._replace(actions=self.policy.spaces.action.from_policy(path.actions)))
+            Trajectory.from_path(path._replace(actions=to_env(path.actions)))
         )
         self._collector.goal = self._collector.new_steps + self._config.collect_steps
         try:

@@ -17,8 +17,8 @@ from .shuffle import minibatch_numbers
 Metrics: TypeAlias = dict[str, Array]
 OptimizerName: TypeAlias = Literal["adam", "sgd"]
 
-# Minibatches are shuffled this many at a time, to share the cost of the shuffle's loop.
-_BLOCK = 16
+# Up to this many minibatches are shuffled at a time, to share the cost of the shuffle's loop.
+_BLOCK = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,9 +68,10 @@ def descend(
     gradient_of = jax.jit(jax.grad(loss, has_aux=True), inline=True)
     example = jax.eval_shape(gather, data, jnp.zeros(batch_size, jnp.int32))
     names = sorted(gradient_of.eval_shape(params, example)[1])
+    block_size = min(_BLOCK, -(-len(samples.positions) // batch_size))
 
     def run_block(block: Array, carry: Tree) -> Tree:
-        numbers = block * _BLOCK + jnp.arange(_BLOCK, dtype=jnp.int32)
+        numbers = block * block_size + jnp.arange(block_size, dtype=jnp.int32)
         positions = gather(samples.positions, minibatch_numbers(seed, numbers, batch_size, samples.count))
 
         def run_step(index: Array, carry: Tree) -> Tree:
@@ -79,10 +80,12 @@ def descend(
             flat_params, state = optimizer.step(flat_params, ravel_pytree(gradient)[0], state)
             return flat_params, state, totals + jnp.stack([metrics[name] for name in names])
 
-        return jax.lax.fori_loop(0, jnp.minimum(steps - block * _BLOCK, _BLOCK), run_step, carry)
+        return jax.lax.fori_loop(0, jnp.minimum(steps - block * block_size, block_size), run_step, carry)
 
     start = flat_params, optimizer_state, jnp.zeros(len(names), jnp.float32)
-    flat_params, optimizer_state, totals = jax.lax.fori_loop(0, ceil_divide(steps, _BLOCK), run_block, start)
+    flat_params, optimizer_state, totals = jax.lax.fori_loop(
+        0, ceil_divide(steps, block_size), run_block, start
+    )
     return (
         unravel(flat_params),
         optimizer_state,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,9 @@ import numpy as np
 
 from ..envs.spaces import ArraySpace
 from ..utils.arrays import Array, namespace
+
+Sample = Callable[[Array, Array], Array]
+"""From the outputs and their noise to actions; the most likely ones if the noise is None."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,9 +27,9 @@ class Categorical:
     def draw_noise(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return generator.gumbel(size=(*shape, self.size)).astype(np.float32)
 
-    def sample(self, outputs: Array, log_std: Array, noise: Array) -> Array:
-        """The Gumbel-max trick; the mode if `noise` is None."""
-        return (outputs if noise is None else outputs + noise).argmax(-1)
+    def sampler(self, log_std: Array) -> Sample:
+        """By the Gumbel-max trick."""
+        return lambda outputs, noise: (outputs if noise is None else outputs + noise).argmax(-1)
 
     def log_prob(self, outputs: Array, log_std: Array, actions: Array) -> Array:
         taken = actions[:, None] == jnp.arange(self.size)[None]
@@ -56,9 +60,10 @@ class Gaussian:
     def draw_noise(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return generator.standard_normal((*shape, self.size), np.float32)
 
-    def sample(self, outputs: Array, log_std: Array, noise: Array) -> Array:
-        """Unclipped; the mean if `noise` is None."""
-        return outputs if noise is None else outputs + namespace(log_std).exp(log_std)[None] * noise
+    def sampler(self, log_std: Array) -> Sample:
+        """Samples are not clipped to the bounds."""
+        std = namespace(log_std).exp(log_std)[None]
+        return lambda outputs, noise: outputs if noise is None else outputs + std * noise
 
     def log_prob(self, outputs: Array, log_std: Array, actions: Array) -> Array:
         deviations = (actions - outputs) * jnp.exp(-log_std)[None]

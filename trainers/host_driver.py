@@ -18,6 +18,7 @@ from ..utils.trees import Tree, all_finite
 from .algorithm import AgentConfig, Algorithm, Progress, Rollouts
 from .compilation import choose_device, compile_in_background
 from .evaluation import episode_metrics
+from .numpy_actor import numpy_actor
 from .policy import PolicyParams, TrainedPolicy
 
 
@@ -91,12 +92,10 @@ class HostDriver:
         self._policy_params: PolicyParams = self.algorithm.policy_params(jax.tree.map(np.asarray, state))
 
     def _actor(self) -> Act:
-        state, params, device_act = self.state, self._policy_params, self._device_act
-        if device_act is not None:
-            return lambda observations, noise: np.asarray(device_act(state, observations, noise)[0])
-        # The same function on NumPy arrays: a jitted call costs as much as a MuJoCo step.
-        act = self.algorithm.policy.act
-        return lambda observations, noise: act(params, observations, noise)[0]
+        state, device_act = self.state, self._device_act
+        if device_act is None:
+            return numpy_actor(self.algorithm.policy, self._policy_params, self._envs.num_envs)
+        return lambda observations, noise: np.asarray(device_act(state, observations, noise)[0])
 
     def state_dict(self) -> dict[str, Tree]:
         return {

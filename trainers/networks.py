@@ -9,14 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..utils.arrays import Array
+from ..utils.arrays import Array, namespace
 from ..utils.trees import Tree
 
 Activation: TypeAlias = Literal["relu", "tanh"]
 
 _ZERO = np.zeros((), np.float32)
-_ON_NUMPY: dict[str, Callable[[Array], Array]] = {"relu": lambda x: np.maximum(x, _ZERO), "tanh": np.tanh}
-_ON_JAX: dict[str, Callable[[Array], Array]] = {"relu": jax.nn.relu, "tanh": jnp.tanh}
+_JAX_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"relu": jax.nn.relu, "tanh": jnp.tanh}
+NUMPY_ACTIVATIONS: dict[str, Callable[..., Array]] = {
+    "relu": lambda inputs, out=None: np.maximum(inputs, _ZERO, out=out),
+    "tanh": np.tanh,
+}
 
 
 class Network(NamedTuple):
@@ -27,14 +30,19 @@ class Network(NamedTuple):
 
 
 def dense(layer: dict[str, Array], inputs: Array) -> Array:
-    return inputs.dot(layer["kernel"]) + layer["bias"][None]  # in NumPy, `dot` has half the overhead of `@`
+    kernel = layer["kernel"]
+    if kernel.shape[1] == 2:  # XLA's CPU kernel for so narrow a product is slower than two with vectors
+        return (
+            namespace(kernel).stack([inputs @ kernel[:, 0], inputs @ kernel[:, 1]], 1) + layer["bias"][None]
+        )
+    return inputs @ kernel + layer["bias"][None]
 
 
 def hidden_features(layers: Sequence[dict[str, Array]], inputs: Array, activation: Activation) -> Array:
     """What an MLP's output layer sees."""
-    nonlinearity = (_ON_NUMPY if type(inputs) is np.ndarray else _ON_JAX)[activation]
     for layer in layers[:-1]:
-        inputs = nonlinearity(dense(layer, inputs))
+        inputs = dense(layer, inputs)
+        inputs = (NUMPY_ACTIVATIONS if namespace(inputs) is np else _JAX_ACTIVATIONS)[activation](inputs)
     return inputs
 
 

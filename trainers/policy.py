@@ -2,10 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from ..envs.spaces import Spaces, map_space
@@ -72,11 +71,8 @@ class Policy:
 
         `noise` comes from `distribution.draw_noise`; None takes the most likely action.
         """
-        inputs = self.inputs(params.scaling, observations)
-        if type(params.network[0]["bias"]) is not np.ndarray:
-            inputs = jnp.asarray(inputs)
-        outputs = self.network.apply(params.network, inputs)
-        return self.distribution.sample(outputs, params.log_std, noise), memory
+        outputs = self.network.apply(params.network, self.inputs(params.scaling, observations))
+        return self.distribution.sampler(params.log_std)(outputs, noise), memory
 
 
 class TrainedPolicy:
@@ -94,6 +90,10 @@ class TrainedPolicy:
     @property
     def spaces(self) -> Spaces:
         return self._policy.spaces
+
+    @functools.cached_property
+    def _to_env(self) -> Callable[[np.ndarray], np.ndarray]:
+        return self.spaces.action.action_converter()
 
     def __call__(self, observation: Any, *, generator: np.random.Generator | None = None) -> Any:
         """The most likely action, or with `generator` a sampled one. A batch `[N, ...]` gives N actions."""
@@ -114,7 +114,7 @@ class TrainedPolicy:
         noise = None
         if generator is not None:
             noise = self._policy.distribution.draw_noise(generator, (len(tree_leaves(observations)[0]),))
-        return self.spaces.action.from_policy(self._policy.act(self._params, observations, noise)[0])
+        return self._to_env(self._policy.act(self._params, observations, noise)[0])
 
     def state_dict(self) -> dict[str, Tree]:
         fields = {field.name: getattr(self._policy, field.name) for field in dataclasses.fields(self._policy)}
