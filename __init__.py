@@ -6,12 +6,25 @@ from .utils.errors import InputError, RunError
 from .utils.imports import lazy_exports
 
 __version__ = "0.1.0"
-__all__ = ["Config", "InputError", "RunError", "evaluate", "load_config", "load_policy", "train"]
+__all__ = [
+    "Config",
+    "InputError",
+    "Report",
+    "Result",
+    "RunError",
+    "TrainedPolicy",
+    "evaluate",
+    "load_config",
+    "load_policy",
+    "train",
+]
 
 if TYPE_CHECKING:
     from .configs import Config, load_config
     from .experiments.saved import evaluate, load_policy
-    from .experiments.training import train
+    from .experiments.training import Result, train
+    from .trainers.callbacks import Report
+    from .trainers.policy import TrainedPolicy
 
 __getattr__ = lazy_exports(
     __name__,
@@ -20,4 +33,7 @@ __getattr__ = lazy_exports(
     evaluate=".experiments.saved",
     load_policy=".experiments.saved",
     train=".experiments.training",
+    Result=".experiments.training",
+    Report=".trainers.callbacks",
+    TrainedPolicy=".trainers.policy",
 )

@@ -10,6 +10,8 @@
 For example: pathrl --config=ppo --config.env=Acrobot-v1 --config.total_steps=1e5 --workdir=runs/a
 """
 
+import atexit
+import gc
 import importlib.util
 import json
 import sys
@@ -48,9 +50,7 @@ def _define_flags() -> flags.FlagValues:
     values = flags.FlagValues()
     flags.DEFINE_string("config", None, "A packaged name, a Python file, or a run's config.json.", values)
     flags.DEFINE_string("workdir", None, "The run's directory. By default, a new one under runs/.", values)
-    flags.DEFINE_string(
-        "episodes", None, "eval: how many episodes. By default, the run's eval_episodes.", values
-    )
+    flags.DEFINE_string("episodes", None, "eval: how many episodes. By default, the run's eval_episodes.", values)
     flags.DEFINE_enum("checkpoint", "latest", ["latest", "best"], "eval: which policy to play.", values)
     flags.DEFINE_string("seed", None, "eval: the episodes' seed. By default, the run's.", values)
     flags.DEFINE_bool("trust", False, "eval: import the modules that the run names.", values)
@@ -88,9 +88,7 @@ class _Command(NamedTuple):
 
 _COMMANDS = {
     "train": _Command(_train, ("config", "workdir")),
-    "eval": _Command(
-        _evaluate, ("workdir", "episodes", "checkpoint", "seed", "trust"), takes_overrides=False
-    ),
+    "eval": _Command(_evaluate, ("workdir", "episodes", "checkpoint", "seed", "trust"), takes_overrides=False),
     "configs": _Command(_list_configs, (), most_arguments=1),
 }
 
@@ -101,9 +99,7 @@ def _run(arguments: Sequence[str]) -> None:
     try:
         words = values(["pathrl", *others])[1:]
     except flags.UnrecognizedFlagError as error:
-        fix = suggest(
-            error.flagname, [*values, "flagfile"], f"a setting is written --config.{error.flagname}=VALUE"
-        )
+        fix = suggest(error.flagname, [*values, "flagfile"], f"a setting is written --config.{error.flagname}=VALUE")
         raise InputError(f"unknown flag --{error.flagname}; {fix}") from None
     except flags.Error as error:
         raise InputError(f"{error}; see pathrl --help") from None
@@ -133,6 +129,11 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status: 2 for bad input, 1 for a failed run, 130 after Ctrl-C."""
+    if arguments is None:
+        # The process is ours. Importing and tracing make many objects that all stay alive, and scanning them for
+        # garbage, over and over and once more at exit, is a tenth of a short run.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

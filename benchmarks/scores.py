@@ -24,9 +24,7 @@ TARGETS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("configs", nargs="*", default=list(TARGETS))
-    parser.add_argument(
-        "--seeds", nargs="+", type=int, default=[0, 1, 2], help="tune on others than 0, 1 and 2"
-    )
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="tune on others than 0, 1 and 2")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="config overrides")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     parser.add_argument("--out", type=Path, default=ROOT / "runs" / "scores")
@@ -39,18 +37,14 @@ def main():
         return run(pathrl_command(config, overrides | {"seed": seed}, workdir))[0]
 
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        runs = {
-            config: [pool.submit(train, config, seed) for seed in arguments.seeds]
-            for config in arguments.configs
-        }
+        runs = {config: [pool.submit(train, config, seed) for seed in arguments.seeds] for config in arguments.configs}
 
     def column(config, key):
         values = [future.result()[key] for future in runs[config]]
         return f"**{statistics.fmean(values):.0f}** ({', '.join(f'{value:.0f}' for value in values)})"
 
     rows = [
-        [name, column(name, "eval_return"), column(name, "best_eval_return"), TARGETS.get(name, "")]
-        for name in runs
+        [name, column(name, "eval_return"), column(name, "best_eval_return"), TARGETS.get(name, "")] for name in runs
     ]
     print_table(["Config", "Final: mean (seeds)", "Best: mean (seeds)", "Target"], rows)
 

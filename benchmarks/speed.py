@@ -40,9 +40,7 @@ def ppo_settings(env, num_envs, rollout_steps, epochs, batch_size, total_steps):
 WORKLOADS = {
     "ppo-cartpole": Workload("ppo", ppo_settings("CartPole-v1", 8, 128, 4, 256, 204_800), 4.5, 3.5),
     "ppo-halfcheetah": Workload("ppo", ppo_settings("HalfCheetah-v5", 1, 2048, 10, 64, 40_960), 7, 4),
-    "awr-halfcheetah": Workload(
-        "awr_halfcheetah_paper", {"env": "HalfCheetah-v5", "total_steps": 60_000}, 2, None
-    ),
+    "awr-halfcheetah": Workload("awr_halfcheetah_paper", {"env": "HalfCheetah-v5", "total_steps": 60_000}, 2, None),
 }
 
 
@@ -88,9 +86,7 @@ def measure(name, workload, peer_python, repeats):
                 f"{name}, {contender}: {summary['steps_per_second']:,.0f} steps/s, {seconds:.1f} s",
                 file=sys.stderr,
             )
-    return {
-        contender: [*map(statistics.median, zip(*runs, strict=True))] for contender, runs in results.items()
-    }
+    return {contender: [*map(statistics.median, zip(*runs, strict=True))] for contender, runs in results.items()}
 
 
 def verdict(ratio, target):
@@ -101,12 +97,8 @@ def verdict(ratio, target):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="workloads to run"
-    )
-    parser.add_argument(
-        "--repeats", type=int, default=3, help="runs of each contender; the median is reported"
-    )
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="workloads to run")
+    parser.add_argument("--repeats", type=int, default=3, help="runs of each contender; the median is reported")
     arguments = parser.parse_args()
     peer_python = install_peers()  # pip compiles their bytecode
     for folder in (sysconfig.get_path("purelib"), *(path.parent for path in ROOT.glob("*/__init__.py"))):
@@ -115,9 +107,7 @@ def main():
     for name in arguments.only:
         workload = WORKLOADS[name]
         medians = measure(name, workload, peer_python, arguments.repeats)
-        cells = {
-            contender: f"{speed:,.0f} ({seconds:.1f} s)" for contender, (speed, seconds) in medians.items()
-        }
+        cells = {contender: f"{speed:,.0f} ({seconds:.1f} s)" for contender, (speed, seconds) in medians.items()}
         (speed, seconds), ours = medians.pop("pathrl"), cells.pop("pathrl")
         steady = verdict(speed / max(peer[0] for peer in medians.values()), workload.steady_target)
         whole = verdict(min(peer[1] for peer in medians.values()) / seconds, workload.whole_target)

@@ -22,10 +22,7 @@ RECORD_KEYS = (*RUN_FORMAT.stamp, "versions")
 def packaged_configs() -> dict[str, str]:
     """The first line of each packaged config's docstring, by name."""
     files = sorted(Path(__file__).parent.glob("[a-z]*.py"))
-    return {
-        file.stem: (ast.get_docstring(ast.parse(file.read_bytes())) or "").partition("\n")[0]
-        for file in files
-    }
+    return {file.stem: (ast.get_docstring(ast.parse(file.read_bytes())) or "").partition("\n")[0] for file in files}
 
 
 def load_config(name: PathLike, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -37,7 +34,7 @@ def load_config(name: PathLike, overrides: Mapping[str, Any] | None = None) -> C
     if str(name) in packaged:
         config = _packaged(str(name))
     elif path.suffix.lower() == ".json":
-        config = config_from_values(read_json(path), path)
+        config = _from_json(read_json(path), path)
     elif path.suffix == ".py" and path.is_file():
         config = _from_python(path)
     else:
@@ -46,7 +43,7 @@ def load_config(name: PathLike, overrides: Mapping[str, Any] | None = None) -> C
     return with_overrides(config, overrides or {})
 
 
-def config_from_values(values: Any, source: PathLike) -> Config:
+def _from_json(values: Any, source: PathLike) -> Config:
     """A config from parsed JSON. Keys that it leaves out take the algorithm's general defaults."""
     if not isinstance(values, dict):
         raise InputError(f"{source} must hold one JSON object of settings, not a {type(values).__name__}")
@@ -54,9 +51,7 @@ def config_from_values(values: Any, source: PathLike) -> Config:
         RUN_FORMAT.check(values, source)
     algorithms = [name for name in packaged_configs() if "_" not in name]
     if values.get("algorithm") not in algorithms:
-        raise InputError(
-            f"{source} has algorithm={values.get('algorithm')!r}; use one of {', '.join(algorithms)}"
-        )
+        raise InputError(f"{source} has algorithm={values.get('algorithm')!r}; use one of {', '.join(algorithms)}")
     settings = {key: value for key, value in values.items() if key not in RECORD_KEYS}
     return with_overrides(_packaged(values["algorithm"]), settings)
 
@@ -77,7 +72,5 @@ def _from_python(path: Path) -> Config:
     except Exception as error:
         raise InputError(f"{path} failed with {one_line(error)}; correct the file") from error
     if not isinstance(config, Config):
-        raise InputError(
-            f"{path} must define get_config() returning a pathrl.Config, not {type(config).__name__}"
-        )
+        raise InputError(f"{path} must define get_config() returning a pathrl.Config, not {type(config).__name__}")
     return config

@@ -11,32 +11,30 @@ from ..utils.settings import Settings, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(Settings):
-    """Everything that decides a run. Steps are environment steps, summed over the environments."""
+class RunSettings(Settings):
+    """A run's settings other than the agent's. Steps are environment steps, summed over the environments."""
 
     algorithm: str = setting("", "The agent's algorithm; filled in for you.")
     env: str = setting("", "An environment id. `module:Id` first imports the module that registers it.")
-    env_fn: str | None = setting(
-        None, "In place of `env`: `module:name` of a function that makes an environment."
-    )
+    env_fn: str | None = setting(None, "In place of `env`: `module:name` of a function that makes an environment.")
     env_backend: Literal["gymnasium", "gym"] = setting("gymnasium", "The library whose registry has `env`.")
     env_kwargs: dict[str, Any] = setting({}, "Keywords for the environment's constructor, or for `env_fn`.")
     max_episode_steps: int | None = setting(None, "A time limit, in place of the registered one.", least=1)
     num_envs: int = setting(1, "Environments stepped together.", least=1, most=2**16)
-    env_workers: int = setting(
-        0, "Processes to spread slow environments over; 0 for none.", least=0, most=1024
-    )
+    env_workers: int = setting(0, "Processes to spread slow environments over; 0 for none.", least=0, most=1024)
     seed: int = setting(0, "Decides the whole run.", least=0)
     total_steps: int = setting(1_000_000, "Train until the first update at or past this step.", least=1)
-    schedule_steps: int | None = setting(
-        None, "Where schedules end; by default the first `total_steps`.", least=1
-    )
+    schedule_steps: int | None = setting(None, "Where schedules end; by default the first `total_steps`.", least=1)
     eval_every: int = setting(50_000, "Steps between evaluations; 0 for only the final one.", least=0)
     eval_episodes: int = setting(10, "Episodes in an evaluation.", least=1, most=10**6)
     checkpoint_every: int = setting(100_000, "Steps between checkpoints; 0 for only the final one.", least=0)
-    device: Literal["auto", "cpu", "gpu"] = setting(
-        "auto", "Where to learn; `auto` keeps small policies on the CPU."
-    )
+    device: Literal["auto", "cpu", "gpu"] = setting("auto", "Where to learn; `auto` keeps small policies on the CPU.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(RunSettings):
+    """Everything that decides a run. `pathrl configs NAME` describes each field."""
+
     agent: AgentConfig = dataclasses.field(metadata={"help": "The algorithm's settings."})
 
     def check(self) -> None:
@@ -91,8 +89,6 @@ def _with_nested(values: dict[str, Any], changes: Mapping[str, Any]) -> dict[str
         for parent in parents:
             level = level.setdefault(parent, {})
             if not isinstance(level, dict):
-                raise InputError(
-                    f"cannot set env_kwargs.{dotted}: {parent} is {level!r}; set {parent} as a whole"
-                )
+                raise InputError(f"cannot set env_kwargs.{dotted}: {parent} is {level!r}; set {parent} as a whole")
         level[name] = value
     return values

@@ -1,8 +1,10 @@
 """A user's Gymnasium vector environment, in any autoreset mode."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from ..utils.errors import InputError
@@ -17,6 +19,20 @@ _NEXT_STEP, _SAME_STEP, _DISABLED = "NextStep", "SameStep", "Disabled"
 
 def is_vector_env(env: Any) -> bool:
     return hasattr(env, "single_observation_space") and hasattr(env, "num_envs")
+
+
+class _CopyFinalObservation(gymnasium.Wrapper):
+    """Gymnasium resets before it hands over a final observation, which loses it if the array is reused."""
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return (
+            copy.deepcopy(observation) if terminated or truncated else observation,
+            reward,
+            terminated,
+            truncated,
+            info,
+        )
 
 
 class GymnasiumVectorEnvs:
@@ -36,6 +52,8 @@ class GymnasiumVectorEnvs:
                 f"{type(env).__name__} does not say when it resets; set its metadata['autoreset_mode'] to a "
                 "gymnasium.vector.AutoresetMode, or have the factory return a single environment"
             )
+        if self._mode == _SAME_STEP and isinstance(inner, gymnasium.vector.SyncVectorEnv):
+            inner.envs = [_CopyFinalObservation(member) for member in inner.envs]
         self.num_envs = int(env.num_envs)
         self.spaces = read_spaces(env.single_observation_space, env.single_action_space)
         self.time_limit = declared_time_limit(getattr(inner, "envs", [env])[0])

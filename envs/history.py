@@ -29,9 +29,7 @@ class ActionHistory:
     def append(self, row: np.ndarray) -> None:
         self._rows.append(row)
         if len(self._rows) >= self._trim_at:
-            unneeded = min(
-                (start for start in self._starts if self._replayable(start)), default=len(self._rows)
-            )
+            unneeded = min((start for start in self._starts if self._replayable(start)), default=len(self._rows))
             del self._rows[:unneeded]
             self._starts = [start - unneeded for start in self._starts]
             self._trim_at = len(self._rows) + _FIRST_TRIM

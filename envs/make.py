@@ -29,9 +29,7 @@ def factory_for_id(env_id: str, backend: str, kwargs: Mapping[str, Any]) -> EnvF
     versions = [spec for spec in registry.values() if spec.id.rpartition("-v")[0] == name]
     spec = registry.get(name) or max(versions, key=lambda spec: spec.version, default=None)
     if spec is None:
-        fix = suggest(
-            name, registry, "use a registered id, or module:Id to import the module that registers it"
-        )
+        fix = suggest(name, registry, "use a registered id, or module:Id to import the module that registers it")
         raise InputError(f"unknown {backend} environment {env_id!r}; {fix}")
     return functools.partial(_make_registered, backend, spec, dict(kwargs))
 
@@ -55,11 +53,7 @@ def _make_registered(backend: str, spec: Any, kwargs: dict[str, Any]) -> Any:
             for extra in _EXTRAS:
                 if extra in str(spec.entry_point):
                     raise missing_extra(spec.id, extra) from error
-        fix = (
-            f"check env_kwargs={kwargs}"
-            if kwargs
-            else "check that it is installed and what env_kwargs it needs"
-        )
+        fix = f"check env_kwargs={kwargs}" if kwargs else "check that it is installed and what env_kwargs it needs"
         raise InputError(f"cannot make {spec.id} ({one_line(error)}); {fix}") from error
 
 

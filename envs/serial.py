@@ -69,9 +69,7 @@ class SerialEnvs:
             observation = env.replay(saved["start"], saved["actions"]) if replayable else None
             if observation is not None:
                 self._put_observation(index, observation)
-            if observation is None or not tree_equal(
-                tree_take(self.observations, index), saved["observation"]
-            ):
+            if observation is None or not tree_equal(tree_take(self.observations, index), saved["observation"]):
                 self._put_observation(index, env.reset(spare_seeds[index]))
                 lost.append(index)
             open_episodes.append(() if index in lost else saved["actions"])

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from ..utils.errors import InputError
 from ..utils.trees import Tree
@@ -20,6 +21,14 @@ def declared_time_limit(env: Any) -> int | None:
     return min((int(limit) for limit in limits if limit and limit > 0), default=None)
 
 
+def _without_bookkeeping(env: Any) -> tuple[Any, int | None]:
+    """What is inside the wrappers that `gymnasium.make` adds, and their time limit. `step` goes straight there."""
+    limit = None
+    if type(env) is TimeLimit:
+        env, limit = env.env, env._max_episode_steps
+    return env.env if type(env) is OrderEnforcing else env, limit
+
+
 class SingleEnv:
     """Tells the old API from the new by what the calls return, never by the base class."""
 
@@ -30,7 +39,8 @@ class SingleEnv:
         self.env = env
         self.spaces = read_spaces(env.observation_space, env.action_space)
         self.time_limit = min(filter(None, (time_limit, declared_time_limit(env))), default=None)
-        self._cut_at = time_limit
+        self._stepped, wrapper_limit = _without_bookkeeping(env)
+        self._cut_at = min(filter(None, (time_limit, wrapper_limit)), default=None)
         self._steps = 0
         self.episode_start: dict[str, Tree] = {}
         """The last seed given, and `np_random`'s state from before the last reset unless that took the seed."""
@@ -47,7 +57,7 @@ class SingleEnv:
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, Any]:
         """Gymnasium's five values."""
-        result = self.env.step(action)
+        result = self._stepped.step(action)
         if len(result) == 4:
             observation, reward, done, info = result
             timed_out = bool(done and (info or {}).get("TimeLimit.truncated"))

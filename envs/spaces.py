@@ -165,11 +165,7 @@ def _read(space: Any) -> Any:
         return ArraySpace(True, np.array(low, space.dtype), np.array(low + counts - 1, space.dtype))
     if "Tuple" in kinds:
         return tuple(_read(part) for part in space.spaces)
-    if (
-        "Dict" in kinds
-        and isinstance(space.spaces, Mapping)
-        and all(isinstance(k, str) for k in space.spaces)
-    ):
+    if "Dict" in kinds and isinstance(space.spaces, Mapping) and all(isinstance(k, str) for k in space.spaces):
         return {key: _read(space.spaces[key]) for key in sorted(space.spaces)}
     raise InputError(
         f"the observation space {_name(space)} is not supported; wrap the environment to give Box, Discrete, "

@@ -1,34 +1,42 @@
-"""curve.png: the training and evaluation returns of a run."""
+"""curve.png: the training and evaluation returns of a run.
 
+A helper process draws it. Importing Matplotlib takes as long as a short run's training, and there it uses a core
+that would be idle.
+"""
+
+import contextlib
+import json
+import subprocess
+import sys
+import warnings
 from pathlib import Path
-
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
 
 from ..utils.files import replacing
 from .metrics_log import read_rows
 
-_LINES = {
-    "train/return": {"label": "training", "color": "#8fb4d9", "linewidth": 1.2},
-    "eval/return": {"label": "evaluation", "color": "#c8501e", "marker": "o", "markersize": 4},
-}
+_PAINTER = Path(__file__).with_name("curve_painter.py")
 
 
-def draw_curve(metrics: Path, target: Path, title: str) -> None:
-    points: dict[str, list[tuple[int, float]]] = {name: [] for name in _LINES}
-    for row in read_rows(metrics):
-        for name in _LINES:
-            if row.get(name) is not None:
-                points[name].append((row["step"], row[name]))
-    figure = Figure(figsize=(7, 4), dpi=120)
-    axes = figure.add_axes((0.11, 0.13, 0.86, 0.78))
-    for name, style in _LINES.items():
-        axes.plot([step for step, _ in points[name]], [value for _, value in points[name]], **style)  # type: ignore[arg-type]
-    axes.set(xlabel="environment steps", ylabel="return", xlim=(0, None))
-    axes.set_title(title, parse_math=False)
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
-    axes.legend(loc="lower right", frameon=False)
-    with replacing(target) as temporary:
-        figure.savefig(temporary, format="png")
+class Curve:
+    def __init__(self) -> None:
+        # A session of its own keeps Ctrl-C away from it; it ends when its input closes.
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        self._painter = subprocess.Popen([sys.executable, "-P", _PAINTER], start_new_session=True, **pipes)  # type: ignore[call-overload]
+
+    def draw(self, metrics: Path, target: Path, title: str) -> None:
+        """Can be called once. A picture is not worth failing a run for, so a failure only warns."""
+        lines: dict[str, list[tuple[int, float]]] = {"train/return": [], "eval/return": []}
+        for row in read_rows(metrics):
+            for name, points in lines.items():
+                if row.get(name) is not None:
+                    points.append((row["step"], row[name]))
+        picture, errors = self._painter.communicate(json.dumps([title, *lines.values()]).encode())
+        if self._painter.returncode:
+            warnings.warn(f"cannot draw {target}: {errors.decode(errors='replace')[-300:]}", stacklevel=2)
+            return
+        with replacing(target) as temporary:
+            temporary.write_bytes(picture)
+
+    def close(self) -> None:
+        with contextlib.suppress(BrokenPipeError), self._painter:
+            self._painter.kill()

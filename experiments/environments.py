@@ -2,7 +2,7 @@
 
 import functools
 
-from ..configs import Config
+from ..configs._schema import RunSettings
 from ..envs.base import Envs
 from ..envs.make import EnvFactory, factory_for_id, make_envs
 from ..utils.errors import InputError
@@ -12,7 +12,7 @@ from ..utils.imports import import_reference
 class ConfiguredEnvs:
     """Makes training and evaluation environments. `env_fn`, if given, stands in for what the config names."""
 
-    def __init__(self, config: Config, env_fn: EnvFactory | None = None) -> None:
+    def __init__(self, config: RunSettings, env_fn: EnvFactory | None = None) -> None:
         self._config, self._time_limit = config, config.max_episode_steps
         if env_fn is None and config.env and config.env_fn:
             raise InputError(f"both env={config.env} and env_fn={config.env_fn} are set; keep one of them")
@@ -38,6 +38,4 @@ class ConfiguredEnvs:
 
 def require_factory(env_fn: object) -> None:
     if not callable(env_fn):
-        raise InputError(
-            f"env_fn={env_fn} is not a function; pass one that makes a new environment on each call"
-        )
+        raise InputError(f"env_fn={env_fn} is not a function; pass one that makes a new environment on each call")

@@ -5,7 +5,6 @@ import threading
 import time
 from typing import Any, Self
 
-
 # Launchers such as `timeout` deliver one signal twice, to the process and to its group.
 _ECHO_SECONDS = 0.5
 
@@ -23,9 +22,7 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._previous = {
-                number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)
-            }
+            self._previous = {number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)}
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:

@@ -81,9 +81,7 @@ class TrainingLoop:
         step, policy, config = self.driver.collector.steps, self.driver.policy, self.config
         started = time.perf_counter()
         try:
-            episodes = run_episodes(
-                self.eval_envs, policy, config.eval_episodes, config.seed, self.should_stop
-            )
+            episodes = run_episodes(self.eval_envs, policy, config.eval_episodes, config.seed, self.should_stop)
         except RunError as error:
             raise RunError(f"evaluating at step {step}: {error}") from error
         self.state.eval_seconds += time.perf_counter() - started

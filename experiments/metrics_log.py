@@ -23,18 +23,12 @@ class MetricsLog:
         now = time.time_ns()
         self._events = path.with_name(f"events.out.tfevents.{now // 10**9}.{now % 10**9:09}").open("wb")
         self._write_event(file_version="brain.Event:2")
-        self._write_event(
-            step=step + 1, session_log=SessionLog(status=SessionLog.START)
-        )  # hides dropped rows
+        self._write_event(step=step + 1, session_log=SessionLog(status=SessionLog.START))  # hides dropped rows
 
     def write(self, step: int, metrics: Mapping[str, float | None]) -> None:
         self._file.write(json.dumps({"step": step, **metrics}, allow_nan=False).encode() + b"\n")
         self._file.flush()
-        values = [
-            Summary.Value(tag=name, simple_value=value)
-            for name, value in metrics.items()
-            if value is not None
-        ]
+        values = [Summary.Value(tag=name, simple_value=value) for name, value in metrics.items() if value is not None]
         self._write_event(step=step, summary=Summary(value=values))
 
     def sync(self) -> int:

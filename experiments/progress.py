@@ -25,9 +25,7 @@ class ProgressDisplay:
         speed = max(step - self._first_step, 1) / (now - self._started)
         left = datetime.timedelta(seconds=round(min(max(self._total_steps - step, 0) / speed, 1e12)))
         returns = [f"{label} {_short(value)}" for label, value in self._returns.items()]
-        status = "  ".join(
-            [f"{step:,}/{self._total_steps:,}", f"{speed:,.0f} steps/s", *returns, f"{left} left"]
-        )
+        status = "  ".join([f"{step:,}/{self._total_steps:,}", f"{speed:,.0f} steps/s", *returns, f"{left} left"])
         if self._bar is not None:
             self._bar.update(self._bar.task_ids[0], completed=step, description=status)
         elif "eval/return" in metrics or now - self._last_line >= _SECONDS_BETWEEN_LINES:
@@ -52,9 +50,7 @@ def _start_bar(step: int, total_steps: int) -> Any:
     from rich.progress import BarColumn, Progress, TextColumn
 
     columns = BarColumn(bar_width=None), TextColumn("{task.description}", markup=False)
-    bar = Progress(
-        *columns, console=Console(stderr=True), refresh_per_second=4, expand=True, redirect_stdout=False
-    )
+    bar = Progress(*columns, console=Console(stderr=True), refresh_per_second=4, expand=True, redirect_stdout=False)
     bar.add_task("starting", total=total_steps, completed=step)
     bar.start()
     return bar

@@ -60,9 +60,7 @@ class RunDirectory:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise InputError(
-                    f"another run is using {self.path}; wait for it, or choose another workdir"
-                ) from None
+                raise InputError(f"another run is using {self.path}; wait for it, or choose another workdir") from None
             if not os.access(self.path, os.W_OK):
                 raise InputError(f"cannot write to {self.path}: Permission denied; choose another workdir")
             yield
@@ -80,9 +78,7 @@ class RunDirectory:
             if not self.config.exists():
                 for path in (self.metrics, self.summary, self.curve, self.path / Checkpoints.FOLDER):
                     if path.exists():
-                        raise InputError(
-                            f"{path} exists but is no part of a pathrl run; choose another workdir"
-                        )
+                        raise InputError(f"{path} exists but is no part of a pathrl run; choose another workdir")
                 return
         saved, given = flatten(self.read_config()), flatten(_as_json(config))
         if saved.get("algorithm") != config.algorithm:

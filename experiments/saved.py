@@ -1,11 +1,11 @@
 """Uses the policy of a saved run."""
 
 import contextlib
+import dataclasses
 import statistics
 from typing import Any
 
-from ..configs._loading import config_from_values
-from ..configs._schema import with_overrides
+from ..configs._schema import RunSettings
 from ..envs.make import EnvFactory
 from ..trainers.checkpoints import CheckpointName
 from ..trainers.evaluation import episode_metrics, run_episodes
@@ -38,9 +38,9 @@ def evaluate(
     pass `env_fn`, or `trust=True` to let that module be imported.
     """
     directory = RunDirectory(workdir)
-    config = config_from_values(directory.read_config(), directory.config)
-    changes = {"eval_episodes": episodes, "seed": seed}
-    config = with_overrides(config, {key: value for key, value in changes.items() if value is not None})
+    given = {key: value for key, value in {"eval_episodes": episodes, "seed": seed}.items() if value is not None}
+    values = directory.read_config() | given
+    config = RunSettings(**{f.name: values[f.name] for f in dataclasses.fields(RunSettings) if f.name in values})
     policy, step = directory.checkpoints.load_policy(checkpoint)
     named = config.env_fn or config.env
     if ":" in named and env_fn is None and not trust:
@@ -49,12 +49,10 @@ def evaluate(
             "if you trust the run, add --trust (trust=True from Python)"
         )
     if env_fn is not None and not config.env_fn:
-        config = with_overrides(config, {"env_kwargs": {}})  # they were meant for the registered constructor
+        config = dataclasses.replace(config, env_kwargs={})  # they were meant for the registered constructor
     with contextlib.closing(ConfiguredEnvs(config, env_fn).for_evaluation()) as envs:
         if envs.spaces != policy.spaces:
-            raise InputError(
-                f"the policy is for {policy.spaces}, not {envs.spaces}; use the run's environment"
-            )
+            raise InputError(f"the policy is for {policy.spaces}, not {envs.spaces}; use the run's environment")
         played = run_episodes(envs, policy, config.eval_episodes, config.seed) or []
     metrics, returns = episode_metrics("eval", played), [episode.total_reward for episode in played]
     return {
@@ -62,8 +60,6 @@ def evaluate(
         "return_std": statistics.pstdev(returns),
         "returns": returns,
         "lengths": [episode.length for episode in played],
-        "info": {
-            name.removeprefix("eval/info/"): x for name, x in metrics.items() if name.startswith("eval/info/")
-        },
+        "info": {name.removeprefix("eval/info/"): x for name, x in metrics.items() if name.startswith("eval/info/")},
         "step": step,
     }

@@ -18,9 +18,11 @@ from ..trainers.policy import TrainedPolicy
 from ..utils.errors import InputError
 from ..utils.files import PathLike, read_json, write_json
 from ..utils.imports import reference_to
+from .curve import Curve
 from .environments import ConfiguredEnvs, require_factory
 from .interrupts import Interrupts
 from .loop import RunState, TrainingLoop
+from .metrics_log import MetricsLog
 from .progress import ProgressDisplay, say
 from .run_directory import RunDirectory
 
@@ -93,36 +95,32 @@ class _Run:
 
     def __init__(self, config: Config, directory: RunDirectory, driver: HostDriver, started: float) -> None:
         self._config, self._directory, self._driver = config, directory, driver
+        self._title = f"{config.algorithm.upper()} on {config.env or config.env_fn}"
         self._state = RunState(config.schedule_steps or config.total_steps)
         saved = directory.checkpoints.load("latest")
         if saved is not None:
+            if "run" not in saved:
+                raise InputError(f"{directory.path} holds a checkpoint of AwrTrainer; choose another workdir")
             driver.load_state_dict(saved)
             self._state = RunState(**saved["run"])
+        elif directory.summary.exists():
+            raise InputError(
+                f"{directory.path} holds a finished run without its latest checkpoint; choose another workdir"
+            )
         best = directory.checkpoints.load("best", only=("eval_return",))
         self._best_return = None if best is None else best["eval_return"]
         self._wall_origin = started - self._state.wall_seconds
 
     def execute(self, eval_envs: Envs, callbacks: list[Callback]) -> Result:
-        # These imports are slow, and here they overlap with compilation.
-        from .curve import draw_curve
-        from .metrics_log import MetricsLog
-
         config, directory, state = self._config, self._directory, self._state
-        if (
-            state.logged_step >= config.total_steps
-            and directory.summary.exists()
-            and directory.curve.exists()
-        ):
+        if state.logged_step >= config.total_steps and directory.summary.exists():
             say(f"{directory.path} is already at step {state.logged_step:,}; raise total_steps to extend it")
             return Result(directory.path, read_json(directory.summary), self._driver.policy)
         self._announce()
         state.compile_seconds += self._driver.finish_compiling()
-        with Interrupts() as interrupts:
+        with Interrupts() as interrupts, contextlib.closing(Curve()) as curve:
             directory.write_config(config)
             directory.summary.unlink(missing_ok=True)  # it marks a finished run
-            self._log = MetricsLog(directory.metrics, state.logged_step, state.metrics_bytes)
-            self._display = ProgressDisplay(self._driver.collector.steps, config.total_steps)
-            self._loop_origin = time.perf_counter() - state.loop_seconds
             loop = TrainingLoop(
                 config=config,
                 driver=self._driver,
@@ -135,30 +133,29 @@ class _Run:
                 save=self._save,
                 best_return=self._best_return,
             )
-            with contextlib.closing(self._log), contextlib.closing(self._display):
-                finished = loop.run()
-                self._save()
-            draw_curve(
-                directory.metrics,
-                directory.curve,
-                f"{config.algorithm.upper()} on {config.env or config.env_fn}",
-            )
-            summary = self._summary(loop.best_return)
+            finished = self._run_and_save(loop)
+            curve.draw(directory.metrics, directory.curve, self._title)
+            summary, steps = self._summary(loop.best_return), self._driver.collector.steps
             if finished:
                 write_json(directory.summary, summary)
-                say(
-                    f"finished {summary['steps']:,} steps with evaluation return {state.eval_return:.6g}: {directory.path}"
-                )
+                say(f"finished {steps:,} steps with evaluation return {state.eval_return:.6g}: {directory.path}")
             else:
-                say(
-                    f"saved at step {summary['steps']:,}; to resume, repeat the command with --workdir={directory.path}"
-                )
+                say(f"saved at step {steps:,}; to resume, repeat the command with --workdir={directory.path}")
         return Result(directory.path, summary, self._driver.policy)
+
+    def _run_and_save(self, loop: TrainingLoop) -> bool:
+        self._log = MetricsLog(self._directory.metrics, self._state.logged_step, self._state.metrics_bytes)
+        self._display = ProgressDisplay(self._driver.collector.steps, self._config.total_steps)
+        self._loop_origin = time.perf_counter() - self._state.loop_seconds
+        with contextlib.closing(self._log), contextlib.closing(self._display):
+            finished = loop.run()
+            self._save()
+        return finished
 
     def _announce(self) -> None:
         config, step = self._config, self._driver.collector.steps
         verb = f"resuming at step {step:,}" if step else "training"
-        say(f"{verb}: {config.algorithm} on {config.env or config.env_fn}, in {self._directory.path}")
+        say(f"{verb}: {self._title}, in {self._directory.path}")
         if config.agent.decays_to_zero and config.total_steps > self._state.schedule_steps:
             warnings.warn(
                 f"the learning rate reaches 0 at step {self._state.schedule_steps:,} and nothing is learned after "
@@ -174,9 +171,7 @@ class _Run:
         state, now = self._state, time.perf_counter()
         state.metrics_bytes = self._log.sync()
         state.loop_seconds, state.wall_seconds = now - self._loop_origin, now - self._wall_origin
-        self._directory.checkpoints.save(
-            "latest", {**self._driver.state_dict(), "run": dataclasses.asdict(state)}
-        )
+        self._directory.checkpoints.save("latest", {**self._driver.state_dict(), "run": dataclasses.asdict(state)})
 
     def _summary(self, best_return: float | None) -> dict[str, Any]:
         state, steps = self._state, self._driver.collector.steps

@@ -38,9 +38,7 @@ def to_batch(buffer: ReplayBuffer, rows: int | None = None, length: int | None =
     there is a row for each path, just long enough. Fix both sizes to keep `jit` from compiling again:
     `rows=1, length=buffer.buffer_size` always fits.
     """
-    stored = {
-        key: buffer.get_all(key) for key in (buffer.OBSERVATIONS_KEY, buffer.ACTIONS_KEY, buffer.REWARDS_KEY)
-    }
+    stored = {key: buffer.get_all(key) for key in (buffer.OBSERVATIONS_KEY, buffer.ACTIONS_KEY, buffer.REWARDS_KEY)}
     starts, states = buffer.path_spans()
     steps = states - 1
     rows = len(steps) if rows is None else rows
@@ -61,13 +59,9 @@ def to_batch(buffer: ReplayBuffer, rows: int | None = None, length: int | None =
         return out
 
     observations, actions, rewards = tree_map(lambda x: lay_out(x, offsets, starts, steps), stored).values()
-    finals = tree_map(
-        lambda x: lay_out(x, last, final_slots, np.ones_like(last)), stored[buffer.OBSERVATIONS_KEY]
-    )
+    finals = tree_map(lambda x: lay_out(x, last, final_slots, np.ones_like(last)), stored[buffer.OBSERVATIONS_KEY])
     mask = length_mask(filled, length)
-    return PathBatch(
-        observations, actions, rewards, mask, flags(last[terminal]), flags(last[~terminal]), finals
-    )
+    return PathBatch(observations, actions, rewards, mask, flags(last[terminal]), flags(last[~terminal]), finals)
 
 
 def _place(steps: np.ndarray, rows: int, length: int) -> tuple[np.ndarray, np.ndarray]:

@@ -42,11 +42,7 @@ class Collector(abc.ABC):
         self._draw_noise, self._seed, self._tape_length = draw_noise, seed, tape_length
         observation, flag = envs.spaces.blank_observations(1), np.zeros(1, bool)
         action_space, number = envs.spaces.action, np.zeros(1, np.float32)
-        action = (
-            np.zeros(1, np.int32)
-            if action_space.discrete
-            else np.zeros((1, action_space.low.size), np.float32)
-        )
+        action = np.zeros(1, np.int32) if action_space.discrete else np.zeros((1, action_space.low.size), np.float32)
         self._example = PathBatch(observation, action, number, number, flag, flag, observation)
         self._rows: PathBatch = allocate(self._example, envs.num_envs, tape_length)
         self._tape: PathBatch = tree_map(lambda leaf: leaf.swapaxes(0, 1), self._rows)  # a view, [T, N]

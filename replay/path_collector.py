@@ -45,9 +45,7 @@ class PathCollector(Collector):
             raise self._too_small(buffer_size, f"an episode of {limit} steps", limit + 1)
         self._shape = 1, buffer_size
         if padded and limit is None:
-            raise InputError(
-                "agent.layout=padded needs a time limit; set max_episode_steps, or agent.layout=packed"
-            )
+            raise InputError("agent.layout=padded needs a time limit; set max_episode_steps, or agent.layout=packed")
         if padded and limit is not None:
             self._shape = -(-_PADDED_ROOM * buffer_size // limit), round_length(limit, boundary)
         super().__init__(envs, draw_noise, seed, _TAPE_LENGTH)
@@ -57,9 +55,7 @@ class PathCollector(Collector):
         self.goal = self._collect_steps = collect_steps
         self.on_path: Callable[[Path], None] | None = None
         self._keep = keep
-        self._earlier: list[list[Tree]] = [
-            [] for _ in range(envs.num_envs)
-        ]  # open paths' steps on past tapes
+        self._earlier: list[list[Tree]] = [[] for _ in range(envs.num_envs)]  # open paths' steps on past tapes
 
     @property
     def ready(self) -> bool:
@@ -82,17 +78,13 @@ class PathCollector(Collector):
 
     def _on_tape(self, index: int) -> Tree:
         """A view of the steps on this tape that belong to an environment's open path."""
-        return tree_take(
-            (self._tape.observations, self._tape.actions, self._rewards), self._open_on_tape(index)
-        )
+        return tree_take((self._tape.observations, self._tape.actions, self._rewards), self._open_on_tape(index))
 
     def _next_tape(self) -> None:
         for index in range(self.envs.num_envs):
             length = self._open_length(index)
             if length >= self.buffer.buffer_size:
-                raise self._too_small(
-                    self.buffer.buffer_size, f"an episode of over {length} steps", length + 2
-                )
+                raise self._too_small(self.buffer.buffer_size, f"an episode of over {length} steps", length + 2)
             if length:
                 self._earlier[index].append(tree_map(np.copy, self._on_tape(index)))
         super()._next_tape()

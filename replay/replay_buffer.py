@@ -106,9 +106,7 @@ class ReplayBuffer:
             return self.INVALID_IDX
         logps = (info or {}).get(self.LOGPS_KEY_TRAJ)
         if logps is not None:
-            rows[self.LOGPS_KEY] = _taken_logps(
-                as_rows("logps", np.asarray(logps), n), rows[self.ACTIONS_KEY]
-            )
+            rows[self.LOGPS_KEY] = _taken_logps(as_rows("logps", np.asarray(logps), n), rows[self.ACTIONS_KEY])
         if self.buffers is None:
             self.init_buffers(**rows)
         rows = {key: conform(key, self.get_all(key), given) for key, given in rows.items()}
@@ -311,12 +309,9 @@ class ReplayBuffer:
 
     def _slots(self, idx: Any) -> np.ndarray:
         slots = np.asarray(idx)
-        if slots.size and (
-            slots.dtype.kind not in "iu" or slots.min() < 0 or slots.max() >= self.buffer_size
-        ):
+        if slots.size and (slots.dtype.kind not in "iu" or slots.min() < 0 or slots.max() >= self.buffer_size):
             raise IndexError(
-                f"slots are whole numbers from 0 to {self.buffer_size - 1}, "
-                f"not {np.array2string(slots, threshold=8)}"
+                f"slots are whole numbers from 0 to {self.buffer_size - 1}, not {np.array2string(slots, threshold=8)}"
             )
         return slots.astype(np.int64, copy=False)
 

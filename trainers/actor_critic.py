@@ -31,25 +31,17 @@ class ActorCriticConfig(AgentConfig):
     gamma: float = setting(0.99, "Discount.", traced=True, least=0, most=1)
     learning_rate: float = setting(3e-4, "Step size; in AWR, the actor's.", traced=True, least=0)
     schedule: Schedule = setting("constant", "How the learning rates change over `schedule_steps`.")
-    final_rate_fraction: float = setting(
-        0.0, "Where a schedule ends, as a share of its start.", traced=True, least=0
-    )
+    final_rate_fraction: float = setting(0.0, "Where a schedule ends, as a share of its start.", traced=True, least=0)
     optimizer: OptimizerName = setting("adam", "Adam, or SGD with classical momentum.")
     momentum: float = setting(0.9, "SGD's momentum, or Adam's first beta.", traced=True, least=0, below=1)
     adam_epsilon: float = setting(1e-8, "Added to Adam's denominator.", traced=True, above=0)
-    max_grad_norm: float | None = setting(
-        None, "Longer gradients are scaled to this norm.", traced=True, above=0
-    )
+    max_grad_norm: float | None = setting(None, "Longer gradients are scaled to this norm.", traced=True, above=0)
     batch_size: int = setting(256, "Samples in a minibatch.", least=1, most=2**24)
     entropy_bonus: float = setting(0.0, "Weight of the policy's entropy.", traced=True, least=0)
     hidden_sizes: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1, most=2**14)
     activation: Activation = setting("tanh", "The hidden layers' nonlinearity.")
-    actor_init_output_scale: float = setting(
-        0.01, "The actor's output weights start within this of 0.", least=0
-    )
-    action_std: float = setting(
-        1.0, "Box action noise, in units where the bounds are ±1.", traced=True, above=0
-    )
+    actor_init_output_scale: float = setting(0.01, "The actor's output weights start within this of 0.", least=0)
+    action_std: float = setting(1.0, "Box action noise, in units where the bounds are ±1.", traced=True, above=0)
     learn_std: bool = setting(True, "Learn the noise, starting from `action_std`.")
     normalize_observations: bool = setting(True, "Standardise observations by their running mean and std.")
     normalizer_samples: int | None = setting(
@@ -155,9 +147,7 @@ class ActorCritic:
         xp = namespace(moments.mean)
         return Scaling(xp.where(raw, 0, moments.mean)[None], xp.where(raw, 1, moments.std)[None])
 
-    def observe(
-        self, normalizer: Normalizer, steps: Steps, new_steps: Array
-    ) -> tuple[Scaling | None, Normalizer]:
+    def observe(self, normalizer: Normalizer, steps: Steps, new_steps: Array) -> tuple[Scaling | None, Normalizer]:
         """The scaling to learn with now, and the normaliser once it has seen the batch's new steps.
 
         New statistics wait until the update is over, so that it sees the inputs the policy acted on. Only the first
@@ -178,9 +168,7 @@ class ActorCritic:
 
         updated = fold_chunks(add, normalizer, samples, 1024, first=jnp.maximum(samples.count - new_steps, 0))
         first = normalizer.moments.count == 0
-        scaling = jax.tree.map(
-            lambda a, b: jnp.where(first, a, b), self.scaling(updated), self.scaling(normalizer)
-        )
+        scaling = jax.tree.map(lambda a, b: jnp.where(first, a, b), self.scaling(updated), self.scaling(normalizer))
         return scaling, updated
 
     def value_targets(

@@ -7,14 +7,25 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 
-from ..envs.spaces import Spaces
+from ..envs.spaces import Spaces, read_spaces
 from ..replay.batch import PathBatch
 from ..utils.arrays import Array
-from ..utils.settings import Settings
+from ..utils.settings import Settings, setting
 from ..utils.trees import Tree
 from .policy import Policy, PolicyParams
 
-__all__ = ["AgentConfig", "Algorithm", "Paths", "Progress", "Rollouts", "Update"]
+__all__ = [
+    "AgentConfig",
+    "Algorithm",
+    "Paths",
+    "Policy",
+    "PolicyParams",
+    "Progress",
+    "Rollouts",
+    "Update",
+    "read_spaces",
+    "setting",
+]
 
 
 class Rollouts(NamedTuple):
@@ -67,9 +78,7 @@ class Algorithm:
     policy_params: Callable[[Any], PolicyParams]
     store: Callable[[int, int | None], Rollouts | Paths]
 
-    def act(
-        self, state: Any, observations: Tree, noise: Array = None, memory: Tree = ()
-    ) -> tuple[Array, Tree]:
+    def act(self, state: Any, observations: Tree, noise: Array = None, memory: Tree = ()) -> tuple[Array, Tree]:
         """`Policy.act` with this state's parameters."""
         return self.policy.act(self.policy_params(state), observations, noise, memory)
 
@@ -96,9 +105,7 @@ class AgentConfig(Settings, abc.ABC):
     def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
         fields = dataclasses.fields(self)
         traced = tuple(field.name for field in fields if field.metadata.get("traced"))
-        static = tuple(
-            (field.name, getattr(self, field.name)) for field in fields if field.name not in traced
-        )
+        static = tuple((field.name, getattr(self, field.name)) for field in fields if field.name not in traced)
         return [getattr(self, name) for name in traced], (traced, static)
 
     @classmethod

@@ -31,7 +31,7 @@ from .policy import Scaling
 from .samples import ceil_divide
 from .shuffle import next_seeds
 
-__all__ = ["AwrConfig", "AwrState"]
+__all__ = ["AwrConfig"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,9 +44,7 @@ class AwrConfig(ActorCriticConfig):
     optimizer: OptimizerName = setting("sgd", "Adam, or SGD with classical momentum.")
     hidden_sizes: tuple[int, ...] = setting((128, 64), "Widths of the hidden layers.", least=1, most=2**14)
     activation: Activation = setting("relu", "The hidden layers' nonlinearity.")
-    action_std: float = setting(
-        0.2, "Box action noise, in units where the bounds are ±1.", traced=True, above=0
-    )
+    action_std: float = setting(0.2, "Box action noise, in units where the bounds are ±1.", traced=True, above=0)
     learn_std: bool = setting(False, "Learn the noise, starting from `action_std`.")
     normalizer_samples: int | None = setting(
         300_000, "Freeze those statistics once this many states are stored.", least=0, most=MAX_COUNT
@@ -55,25 +53,17 @@ class AwrConfig(ActorCriticConfig):
     td_lambda: float = setting(0.95, "Lambda of the TD(lambda) returns.", traced=True, least=0, most=1)
     temperature: float = setting(1.0, "Divides the standardised advantages.", traced=True, above=0)
     weight_clip: float = setting(20.0, "The largest weight a sample can have.", traced=True, above=0)
-    buffer_size: int = setting(
-        50_000, "Slots in the path buffer, one for each state.", least=2, most=MAX_COUNT
-    )
+    buffer_size: int = setting(50_000, "Slots in the path buffer, one for each state.", least=2, most=MAX_COUNT)
     collect_steps: int = setting(2048, "Steps of whole episodes between updates.", least=1, most=MAX_COUNT)
     actor_steps: int = setting(1000, "The actor's gradient steps for each `collect_steps`.", least=0)
     critic_steps: int = setting(200, "The critic's gradient steps for each `collect_steps`.", least=0)
     critic_learning_rate: float = setting(0.01, "The critic's step size.", traced=True, least=0)
-    critic_momentum: float | None = setting(
-        None, "The critic's own `momentum`.", traced=True, least=0, below=1
-    )
+    critic_momentum: float | None = setting(None, "The critic's own `momentum`.", traced=True, least=0, below=1)
     critic_batch_size: int | None = setting(None, "The critic's own `batch_size`.", least=1, most=2**24)
     scale_values: bool = setting(True, "The critic predicts V * (1 - gamma); its rate depends on this.")
-    unified_loss: bool = setting(
-        False, "One optimiser, with the critic's settings, on the sum of both losses."
-    )
+    unified_loss: bool = setting(False, "One optimiser, with the critic's settings, on the sum of both losses.")
     actor_loss_weight: float = setting(1.0, "Weight of the regression loss.", traced=True, least=0)
-    action_bound_weight: float = setting(
-        10.0, "Penalty on Box means outside the bounds.", traced=True, least=0
-    )
+    action_bound_weight: float = setting(10.0, "Penalty on Box means outside the bounds.", traced=True, least=0)
     action_l2_weight: float = setting(0.0, "Penalty on the squared means or logits.", traced=True, least=0)
 
     def check(self) -> None:
@@ -175,9 +165,7 @@ class _Minibatch(NamedTuple):
 def _critic_objective(
     model: ActorCritic, scaling: Scaling | None, critic: Tree, data: _Minibatch
 ) -> tuple[Array, Metrics]:
-    return critic_loss(
-        model.values({"critic": critic}, model.policy.inputs(scaling, data.observations)), data.targets
-    )
+    return critic_loss(model.values({"critic": critic}, model.policy.inputs(scaling, data.observations)), data.targets)
 
 
 def _actor_objective(
@@ -195,9 +183,7 @@ def _unified_objective(
     return critic + actor, critic_metrics | actor_metrics
 
 
-def update(
-    model: ActorCritic, config: AwrConfig, state: AwrState, batch: PathBatch, progress: Progress
-) -> Update:
+def update(model: ActorCritic, config: AwrConfig, state: AwrState, batch: PathBatch, progress: Progress) -> Update:
     """One epoch on the whole buffer: fit the critic, weigh the samples with it, then fit the actor."""
     steps = Steps.of(batch)
     flat, params, optimizers = steps.flat, dict(state.params), dict(state.optimizers)
@@ -249,7 +235,5 @@ def update(
         batch_size=config.batch_size,
         seed=actor_seed,
     )
-    metrics |= (
-        critic_metrics | weight_metrics | actor_metrics | {"train/gradient_steps": critic_steps + actor_steps}
-    )
+    metrics |= critic_metrics | weight_metrics | actor_metrics | {"train/gradient_steps": critic_steps + actor_steps}
     return Update(AwrState(params, optimizers, normalizer, key), metrics)

@@ -1,7 +1,8 @@
 """AWR as an object, with the interface of Trax's trainer. It runs the same functions as `pathrl.train`."""
 
 import dataclasses
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -90,9 +91,7 @@ class AwrTrainer:
     ) -> None:
         arguments = locals()
         output_dir = kwargs.pop("output_dir", None)
-        self._options, self._config = _read_arguments(
-            {name: arguments[name] for name in _HYPERPARAMETERS}, kwargs
-        )
+        self._options, self._config = _read_arguments({name: arguments[name] for name in _HYPERPARAMETERS}, kwargs)
         kept = {name: getattr(self._config, field) for name, field in _HYPERPARAMETERS.items()}
         for name, value in (vars(self._config) | vars(self._options) | kept).items():
             setattr(self, f"_{name}", value)
@@ -113,7 +112,8 @@ class AwrTrainer:
         self._observation_dtype = self._observation_space.dtype
 
         self._seed = self._options.random_seed or 0
-        self._driver = HostDriver(self._config, self._train_envs, self._seed, boundary=self._options.boundary)
+        with _constructor_names_in_errors():
+            self._driver = HostDriver(self._config, self._train_envs, self._seed, boundary=self._options.boundary)
         assert isinstance(self._driver.collector, PathCollector)
         self._collector = self._driver.collector
         self._total_opt_step = 0
@@ -145,9 +145,7 @@ class AwrTrainer:
         collected: list[Trajectory] = []
         if not train:
             with self._borrowing_eval_env():
-                run_episodes(
-                    self._eval_envs, self.policy, self._options.n_evals, self._seed, record_into=collected
-                )
+                run_episodes(self._eval_envs, self.policy, self._options.n_evals, self._seed, record_into=collected)
             return collected
         to_env = self._train_envs.spaces.action.action_converter()
         self._collector.on_path = lambda path: collected.append(
@@ -201,7 +199,8 @@ class AwrTrainer:
 
     def _collect(self) -> None:
         before = self._collector.new_steps
-        self._driver.collect()
+        with _constructor_names_in_errors():
+            self._driver.collect()
         self._n_observations_seen += self._collector.new_steps - before
 
     def _due(self, every: int) -> bool:
@@ -231,10 +230,16 @@ def _read_arguments(hyperparameters: dict[str, Any], keywords: dict[str, Any]) -
         raise TypeError(f"AwrTrainer has no keyword {name!r}; {fix}")
     options = _Options(**{name: value for name, value in keywords.items() if name in option_names})
     settings = {"scale_values": False} | {k: v for k, v in keywords.items() if k not in option_names}
-    try:
+    with _constructor_names_in_errors():
         return options, AwrConfig(**{_HYPERPARAMETERS[k]: v for k, v in hyperparameters.items()}, **settings)
+
+
+@contextmanager
+def _constructor_names_in_errors() -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
-        message = str(error)
+        message = str(error).replace("max_episode_steps", "max_timestep")
         for name, field in _HYPERPARAMETERS.items():
             message = message.replace(f"agent.{field}=", f"{name}=")
         raise InputError(message.replace("agent.", "")) from None

@@ -11,7 +11,7 @@ import numpy as np
 from ..utils.errors import InputError
 from .policy import TrainedPolicy
 
-__all__ = ["Callback", "Report"]
+__all__ = ["Report"]
 
 
 @dataclasses.dataclass
@@ -35,9 +35,7 @@ Callback: TypeAlias = Callable[[Report], Mapping[str, float] | None]
 """May return metrics to add to the row."""
 
 
-def run_callbacks(
-    callbacks: Iterable[Callback], step: int, row: dict[str, Any], policy: TrainedPolicy
-) -> bool:
+def run_callbacks(callbacks: Iterable[Callback], step: int, row: dict[str, Any], policy: TrainedPolicy) -> bool:
     """Adds the callbacks' metrics to `row`. Returns whether one of them asked to stop."""
     stop = False
     for callback in callbacks:

@@ -38,7 +38,5 @@ class Checkpoints:
         """The policy, and the step at which it was saved."""
         content = self.load(name, only=("policy", "step"))
         if content is None:
-            raise InputError(
-                f"{self._directory} has no {name} checkpoint; give the directory of a trained run"
-            )
+            raise InputError(f"{self._directory} has no {name} checkpoint; give the directory of a trained run")
         return TrainedPolicy.from_state_dict(content["policy"]), content["step"]

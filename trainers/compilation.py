@@ -12,8 +12,8 @@ from ..utils.errors import InputError
 # Below this many weights, a round trip to an accelerator for each environment step costs more than it saves.
 _SMALL_POLICY = 1_000_000
 
-# Handing minibatch-sized products and sums to YNNPACK is slower than XLA's own kernels.
-_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+# Leaves YNNPACK only the sums: on minibatch-sized products it is slower than XLA's own kernels.
+_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
 
 
 def choose_device(name: str, policy_size: int) -> Any:

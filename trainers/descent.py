@@ -83,9 +83,7 @@ def descend(
         return jax.lax.fori_loop(0, jnp.minimum(steps - block * block_size, block_size), run_step, carry)
 
     start = flat_params, optimizer_state, jnp.zeros(len(names), jnp.float32)
-    flat_params, optimizer_state, totals = jax.lax.fori_loop(
-        0, ceil_divide(steps, block_size), run_block, start
-    )
+    flat_params, optimizer_state, totals = jax.lax.fori_loop(0, ceil_divide(steps, block_size), run_block, start)
     return (
         unravel(flat_params),
         optimizer_state,

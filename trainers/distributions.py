@@ -79,8 +79,4 @@ class Gaussian:
 
 
 def distribution_for(space: ArraySpace) -> Categorical | Gaussian:
-    return (
-        Categorical(int(space.choices[0]))
-        if space.discrete
-        else Gaussian(tuple(space.bounded.reshape(-1).tolist()))
-    )
+    return Categorical(int(space.choices[0])) if space.discrete else Gaussian(tuple(space.bounded.reshape(-1).tolist()))

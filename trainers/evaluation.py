@@ -62,9 +62,7 @@ def _play_round(
         if should_stop():
             return None
         if not all_finite(envs.observations):
-            raise RunError(
-                f"an environment gave a non-finite observation at step {length} of an evaluation episode"
-            )
+            raise RunError(f"an environment gave a non-finite observation at step {length} of an evaluation episode")
         actions = policy.act(envs.observations)
         step = envs.step(actions.copy())
         _record(trajectories, actions, step, envs.observations)
@@ -109,7 +107,5 @@ def episode_metrics(prefix: str, episodes: Sequence[Episode]) -> dict[str, float
         "episodes": len(episodes),
     }
     for key in sorted({key for episode in episodes for key in episode.info}):
-        metrics[f"info/{key}"] = statistics.fmean(
-            episode.info[key] for episode in episodes if key in episode.info
-        )
+        metrics[f"info/{key}"] = statistics.fmean(episode.info[key] for episode in episodes if key in episode.info)
     return {f"{prefix}/{name}": value for name, value in metrics.items()}

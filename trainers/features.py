@@ -22,9 +22,7 @@ def _encode_array(space: ArraySpace, values: Array) -> Array:
     if not space.discrete:
         return flat.astype(np.float32)
     owners = np.repeat(np.arange(space.low.size), space.choices)
-    options = np.concatenate(
-        [low + np.arange(n) for low, n in zip(space.low.flat, space.choices, strict=True)]
-    )
+    options = np.concatenate([low + np.arange(n) for low, n in zip(space.low.flat, space.choices, strict=True)])
     return (flat[:, owners] == options[None]).astype(np.float32)
 
 
@@ -32,9 +30,7 @@ class FeatureRanges:
     """For each feature `[features]`: its range's `centre` and `radius`, and whether it is `one_hot`."""
 
     def __init__(self, space: Any) -> None:
-        self.centre, self.radius, one_hot = np.concatenate(
-            tree_leaves(map_space(self._of_array, space)), axis=1
-        )
+        self.centre, self.radius, one_hot = np.concatenate(tree_leaves(map_space(self._of_array, space)), axis=1)
         self.one_hot = one_hot != 0
 
     @staticmethod

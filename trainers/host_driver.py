@@ -25,9 +25,7 @@ from .policy import PolicyParams, TrainedPolicy
 class HostDriver:
     """Alternates `collect` and `learn`. Each function is compiled once, ahead of time, for fixed shapes."""
 
-    def __init__(
-        self, config: AgentConfig, envs: Envs, seed: int, device: str = "auto", boundary: int = 1
-    ) -> None:
+    def __init__(self, config: AgentConfig, envs: Envs, seed: int, device: str = "auto", boundary: int = 1) -> None:
         self.algorithm = config.build(envs.spaces)
         self.collector = _make_collector(self.algorithm, envs, seed, boundary)
         self.updates = 0
@@ -45,12 +43,8 @@ class HostDriver:
             self._update = self._compile(self.algorithm.update, self._config, blank_state, batch, progress)
             self._device_act = None
             if self._device.platform != "cpu":
-                noise = self.algorithm.policy.distribution.draw_noise(
-                    np.random.default_rng(0), (envs.num_envs,)
-                )
-                self._device_act = self._compile(
-                    self.algorithm.act, blank_state, envs.observations, noise
-                ).result()
+                noise = self.algorithm.policy.distribution.draw_noise(np.random.default_rng(0), (envs.num_envs,))
+                self._device_act = self._compile(self.algorithm.act, blank_state, envs.observations, noise).result()
             self._adopt(compiled_init.result()(self._config, key))
         self._compile_started = started
 
@@ -120,9 +114,7 @@ class HostDriver:
             raise InputError(
                 "the checkpoint holds other networks or optimisers; use the same settings, or another directory"
             )
-        state = jax.tree.unflatten(
-            jax.tree.structure(self.state), [saved["learner"][name] for name in shapes]
-        )
+        state = jax.tree.unflatten(jax.tree.structure(self.state), [saved["learner"][name] for name in shapes])
         self.collector.load_state_dict(saved["collector"])
         self._adopt(jax.device_put(state, self._device))
         self.updates = saved["updates"]

@@ -17,9 +17,7 @@ from .policy import Policy, PolicyParams
 
 def numpy_actor(policy: Policy, params: PolicyParams, num_envs: int) -> Act:
     """`params` must hold NumPy arrays."""
-    matrices = [
-        np.ascontiguousarray(np.vstack([layer["kernel"], layer["bias"]]).T) for layer in params.network
-    ]
+    matrices = [np.ascontiguousarray(np.vstack([layer["kernel"], layer["bias"]]).T) for layer in params.network]
     buffers = [np.ones((matrix.shape[1], num_envs), np.float32) for matrix in matrices]
     hidden = [(m.dot, x, y[:-1]) for m, x, y in zip(matrices, buffers, buffers[1:], strict=False)]
     last_matrix, last_buffer, inputs = matrices[-1], buffers[-1], buffers[0][:-1].T

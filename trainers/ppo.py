@@ -30,7 +30,7 @@ from .policy import Scaling
 from .samples import ceil_divide, map_samples
 from .shuffle import mix, next_seeds
 
-__all__ = ["PpoConfig", "PpoState"]
+__all__ = ["PpoConfig"]
 
 # The episode length that the default buffer allows for when the environment declares no time limit.
 _ASSUMED_TIME_LIMIT = 10_000
@@ -44,9 +44,7 @@ class PpoConfig(ActorCriticConfig):
     algorithm: ClassVar[str] = "ppo"
 
     adam_epsilon: float = setting(1e-5, "Added to Adam's denominator.", traced=True, above=0)
-    max_grad_norm: float | None = setting(
-        0.5, "Longer gradients are scaled to this norm.", traced=True, above=0
-    )
+    max_grad_norm: float | None = setting(0.5, "Longer gradients are scaled to this norm.", traced=True, above=0)
     batch_size: int = setting(64, "Samples in a minibatch.", least=1, most=2**24)
     observation_clip: float | None = setting(10.0, "Clip network inputs to this size.", above=0)
 
@@ -59,9 +57,7 @@ class PpoConfig(ActorCriticConfig):
     anneal_clip: bool = setting(False, "Make `clip` follow the learning rate's schedule.")
     dual_clip: float | None = setting(None, "Caps the ratio on negative advantages.", traced=True, above=1)
     value_clip: float | None = setting(None, "How far a value may move in one update.", traced=True, above=0)
-    target_kl: float | None = setting(
-        None, "Stop after a pass whose KL is over 1.5 times this.", traced=True, above=0
-    )
+    target_kl: float | None = setting(None, "Stop after a pass whose KL is over 1.5 times this.", traced=True, above=0)
     value_weight: float = setting(0.5, "Weight of the critic's mean squared error.", traced=True, least=0)
     normalize_advantages: bool = setting(True, "Standardise the advantages of each minibatch.")
     normalize_returns: bool = setting(True, "The critic predicts returns divided by their running std.")
@@ -120,9 +116,7 @@ def init(model: ActorCritic, config: PpoConfig, key: Array) -> PpoState:
     return PpoState(params, optimizer, model.init_normalizer(), init_moments(jnp.zeros(()), 1.0), key)
 
 
-def policy_loss(
-    log_ratios: Array, advantages: Array, clip: Array, dual_clip: Array = None
-) -> tuple[Array, Metrics]:
+def policy_loss(log_ratios: Array, advantages: Array, clip: Array, dual_clip: Array = None) -> tuple[Array, Metrics]:
     """The clipped surrogate of `[B]` samples. `dual_clip` (Ye et al., 2020) bounds it where advantages are negative."""
     require_same_shape(log_ratios, advantages)
     ratios = jnp.exp(log_ratios)
@@ -173,9 +167,7 @@ class _Passes(NamedTuple):
 _LOSS_METRICS = ("loss/actor", "loss/critic", "train/clip_fraction", "train/entropy", "train/kl")
 
 
-def update(
-    model: ActorCritic, config: PpoConfig, state: PpoState, batch: PathBatch, progress: Progress
-) -> Update:
+def update(model: ActorCritic, config: PpoConfig, state: PpoState, batch: PathBatch, progress: Progress) -> Update:
     """Up to `epochs` shuffled passes over a batch that the state's own policy collected."""
     steps = Steps.of(batch)
     flat, actor = steps.flat, state.params["actor"]

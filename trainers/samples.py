@@ -22,9 +22,7 @@ class Samples(NamedTuple):
 def find_samples(mask: Array) -> Samples:
     live = mask.reshape(-1) != 0
     ranks, everywhere = jnp.cumsum(live, dtype=jnp.int32), jnp.arange(live.size, dtype=jnp.int32)
-    positions = (
-        jnp.zeros_like(everywhere).at[jnp.where(live, ranks - 1, live.size)].set(everywhere, mode="drop")
-    )
+    positions = jnp.zeros_like(everywhere).at[jnp.where(live, ranks - 1, live.size)].set(everywhere, mode="drop")
     return Samples(positions, ranks[-1])
 
 

@@ -39,6 +39,4 @@ def reverse_scan(step: Callable[..., Array], last: Array, *inputs: Array) -> Arr
         for t in reversed(range(len(out))):
             last = out[t] = step(last, *(x[t] for x in inputs))
         return out
-    return sys.modules["jax"].lax.scan(
-        lambda later, now: (step(later, *now),) * 2, last, inputs, reverse=True
-    )[1]
+    return sys.modules["jax"].lax.scan(lambda later, now: (step(later, *now),) * 2, last, inputs, reverse=True)[1]

@@ -65,9 +65,7 @@ def compute_td_lambda_return(rewards: Array, value_preds: Array, gamma: float, t
     """TD(lambda) returns `[T]` of one path, from rewards `[T]` and values `[T + 1]`."""
     rewards, value_preds = as_floating(rewards), as_floating(value_preds)
     if rewards.ndim != 1 or value_preds.shape != (len(rewards) + 1,):
-        raise ValueError(
-            f"expected T rewards and T + 1 values, got shapes {rewards.shape} and {value_preds.shape}"
-        )
+        raise ValueError(f"expected T rewards and T + 1 values, got shapes {rewards.shape} and {value_preds.shape}")
     return td_lambda_returns(rewards, value_preds, gamma, td_lambda)
 
 
@@ -86,9 +84,7 @@ def batched_compute_td_lambda_return(
     steps, states = np.asarray(rewards_mask) != 0, np.asarray(value_mask) != 0
     uncovered = (steps & ~(states[:, :-1] & states[:, 1:])).any(axis=1)
     if uncovered.any():
-        raise ValueError(
-            f"row {uncovered.argmax()} of value_mask must cover each rewarded step and the state after it"
-        )
+        raise ValueError(f"row {uncovered.argmax()} of value_mask must cover each rewarded step and the state after it")
     return unpad(td_lambda_returns(padded_rewards, value_preds, gamma, td_lambda, mask=steps), steps)
 
 

@@ -35,9 +35,7 @@ def expand_flag_files(arguments: Sequence[str]) -> list[str]:
             path = parents[-1].parent / path
         files_read += 1
         if path.resolve() in parents or files_read > MAX_FLAG_FILES:
-            raise InputError(
-                f"flag file {value} includes itself, or more than {MAX_FLAG_FILES} files; remove one"
-            )
+            raise InputError(f"flag file {value} includes itself, or more than {MAX_FLAG_FILES} files; remove one")
         pending += [(flag, (*parents, path.resolve())) for flag in reversed(_read_flags(path))]
     return expanded
 

@@ -35,9 +35,7 @@ def masked_variance(values: Array, mask: Array, axis: Axis = None, keepdims: boo
     return masked_mean(centred**2, live, axis, keepdims)
 
 
-def masked_standardize(
-    values: Array, mask: Array, axis: Axis = None, epsilon: float = STANDARDIZE_EPSILON
-) -> Array:
+def masked_standardize(values: Array, mask: Array, axis: Axis = None, epsilon: float = STANDARDIZE_EPSILON) -> Array:
     """`(values - mean) / (std + epsilon)` with the population std of the data; 0 on padding."""
     values, live = _aligned(values, mask)
     xp = namespace(values)

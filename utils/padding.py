@@ -153,9 +153,7 @@ def _fill_for(dtype: np.dtype, fill_value: float) -> Any:
     return fill_value
 
 
-def _pad_leaf(
-    leaves: Sequence[Array], lengths: list[int], length: int, back: bool, fill_value: float
-) -> Array:
+def _pad_leaf(leaves: Sequence[Array], lengths: list[int], length: int, back: bool, fill_value: float) -> Array:
     xp = namespace(*leaves)
     if not any(leaf.ndim for leaf in leaves):
         return xp.stack(leaves)

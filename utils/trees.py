@@ -61,9 +61,7 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
 
 def tree_leaves(tree: Tree) -> list[Any]:
     children = _children(tree)
-    return (
-        [tree] if children is None else [leaf for child in children.values() for leaf in tree_leaves(child)]
-    )
+    return [tree] if children is None else [leaf for child in children.values() for leaf in tree_leaves(child)]
 
 
 def tree_stack(trees: Sequence[Tree]) -> Tree:

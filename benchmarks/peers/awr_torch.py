@@ -21,9 +21,7 @@ BUFFER_SIZE, COLLECT_STEPS, BATCH_SIZE, ACTOR_STEPS, CRITIC_STEPS = 50_000, 2048
 
 
 def mlp(inputs, outputs):
-    return nn.Sequential(
-        nn.Linear(inputs, 128), nn.ReLU(), nn.Linear(128, 64), nn.ReLU(), nn.Linear(64, outputs)
-    )
+    return nn.Sequential(nn.Linear(inputs, 128), nn.ReLU(), nn.Linear(128, 64), nn.ReLU(), nn.Linear(64, outputs))
 
 
 class Awr:
@@ -105,9 +103,7 @@ class Awr:
         advantages = torch.sub(*self.returns_and_values())
         advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-5)
         weights = (advantages / TEMPERATURE).clamp(max=math.log(WEIGHT_CLIP)).exp()
-        self.fit(
-            self.actor_optimizer, actor_loss, math.ceil(ACTOR_STEPS * new_steps / COLLECT_STEPS), len(inputs)
-        )
+        self.fit(self.actor_optimizer, actor_loss, math.ceil(ACTOR_STEPS * new_steps / COLLECT_STEPS), len(inputs))
         self.mean = self.sums[1] / self.sums[0]
         self.std = np.maximum(np.sqrt(np.maximum(self.sums[2] / self.sums[0] - self.mean**2, 0)), 0.01)
         return new_steps

@@ -47,9 +47,7 @@ def main():
     clock = RolloutClock()
     model.learn(settings["total_steps"], callback=clock)
     warm_at, warm_steps = clock.starts[WARM_UP_ROLLOUTS]
-    print(
-        json.dumps({"steps_per_second": (model.num_timesteps - warm_steps) / (time.perf_counter() - warm_at)})
-    )
+    print(json.dumps({"steps_per_second": (model.num_timesteps - warm_steps) / (time.perf_counter() - warm_at)}))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,93 @@
+"""Measures the path buffer's speed and memory, and whether a longer run needs more memory. Linux only."""
+
+import os
+import subprocess
+import tempfile
+import timeit
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+from common import machine, pathrl_command, print_table
+
+from pathrl.replay.replay_buffer import ReplayBuffer
+from pathrl.utils.awr_utils import replay_buffer_to_padded_observations
+
+CAPACITY = 1_000_000
+RAW_STEP_BYTES = (17 + 6 + 1) * 4
+
+
+def store(buffer, steps, data=np.ones((1001, 17), np.float32)):  # noqa: B008
+    buffer.store_np(steps, data[: steps + 1], data[:steps, :6], data[:steps, 0], None)
+
+
+def full_buffer(capacity, shortest, longest):
+    buffer, generator = ReplayBuffer(capacity), np.random.default_rng(0)
+    while buffer.total_count < 1.2 * capacity:
+        store(buffer, generator.integers(shortest, longest + 1))
+    return buffer
+
+
+def best_seconds(function, number=1):
+    return min(timeit.repeat(function, number=number, repeat=9)) / number
+
+
+def store_microseconds(capacity):
+    buffer = full_buffer(capacity, 200, 200)
+    return 1e6 * best_seconds(lambda: store(buffer, 200), number=500)
+
+
+def padding_in_copies(shortest, longest):
+    buffer = full_buffer(CAPACITY, shortest, longest)
+    padded = replay_buffer_to_padded_observations(buffer)[0].copy()
+    return best_seconds(lambda: replay_buffer_to_padded_observations(buffer)) / best_seconds(padded.copy)
+
+
+def resident_peak_megabytes(reset=False):
+    if reset:
+        Path("/proc/self/clear_refs").write_text("5")
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1000
+
+
+def run_peak_megabytes(total_steps, folder):
+    command = pathrl_command("awr_cartpole", {"total_steps": total_steps}, f"{folder}/{total_steps}")
+    cold = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache{total_steps}"}
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=cold)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{' '.join(command)} failed")
+    return usage.ru_maxrss / 1000
+
+
+def main():
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        # First, while this process is small: a child's peak starts from its parent's.
+        short, long = (run_peak_megabytes(steps, folder) for steps in (60_000, 600_000))
+        rows.append(
+            [
+                "Peak memory of `awr_cartpole`: 60,000; 600,000 steps",
+                f"{short:.0f}; {long:.0f} MB",
+                "no growth",
+            ]
+        )
+        tracemalloc.start()
+        buffer = full_buffer(CAPACITY, 1000, 1000)
+        ratio = tracemalloc.get_traced_memory()[1] / (CAPACITY * RAW_STEP_BYTES)
+        tracemalloc.stop()
+        rows.append(["A full buffer, against its raw data", f"{ratio:.2f}x", "1.2x"])
+        ReplayBuffer(1).save(f"{folder}/warm.hdf5")
+        before = resident_peak_megabytes(reset=True)
+        buffer.save(f"{folder}/full.hdf5")
+        rows.append(["Extra memory to save it", f"{resident_peak_megabytes() - before:.0f} MB", "no second copy"])
+    small, large = store_microseconds(10_000), store_microseconds(CAPACITY)
+    rows.append(["`store` of 200 steps: 10,000; 1,000,000 slots", f"{small:.0f}; {large:.0f} µs", "no growth"])
+    for shortest, longest in ((999, 999), (100, 999), (10, 49), (19, 19)):
+        copies = padding_in_copies(shortest, longest)
+        rows.append([f"Padding a full buffer, paths of {shortest} to {longest} steps", f"{copies:.1f} copies", "3"])
+    print(f"{machine()}\n")
+    print_table(["Measure", "Result", "Target"], rows)
+
+
+if __name__ == "__main__":
+    main()
