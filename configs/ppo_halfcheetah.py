@@ -1,17 +1,17 @@
-"""PPO on HalfCheetah-v5, after Tianshou's MuJoCo settings."""
+"""PPO on HalfCheetah-v5."""
 
 from pathrl.configs import Config
 from pathrl.trainers.ppo import PpoConfig
 
 
 def get_config() -> Config:
-    return Config(
-        env="HalfCheetah-v5",
-        agent=PpoConfig(
-            schedule="linear",
-            action_std=0.6,
-            value_weight=0.25,
-            normalize_advantages=False,
-            recompute_advantages=True,
-        ),
+    # Tianshou's MuJoCo settings, with a shorter horizon, less noise and standardised advantages.
+    agent = PpoConfig(
+        gamma=0.98,
+        gae_lambda=0.9,
+        schedule="linear",
+        action_std=0.4,
+        value_weight=0.25,
+        recompute_advantages=True,
     )
+    return Config(env="HalfCheetah-v5", eval_every=100_000, agent=agent)

@@ -1,0 +1,17 @@
+"""PPO on Pendulum-v1."""
+
+from pathrl.configs import Config, load_config
+
+
+def get_config() -> Config:
+    return load_config(
+        "ppo",
+        {
+            "env": "Pendulum-v1",
+            "total_steps": 300_000,
+            "eval_episodes": 50,
+            "agent.gamma": 0.95,
+            "agent.learning_rate": 1e-3,
+            "agent.schedule": "linear",
+        },
+    )
