@@ -1,0 +1,133 @@
+"""Tiny environments with known answers."""
+
+import os
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Counter(gymnasium.Env):
+    """Shows 0, 1, ... and ends at `length`, paying 1 a step. It reuses one array, as real environments do."""
+
+    def __init__(self, length=2, truncate=False):
+        self.observation_space = spaces.Box(0, 1000, (1,), np.float32)
+        self.action_space = spaces.Discrete(2)
+        self.length, self.truncate = length, truncate
+        self.shown = np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown[0] = 0
+        return self.shown, {}
+
+    def step(self, action):
+        self.shown += 1
+        done = bool(self.shown[0] == self.length)
+        info = {"success": done, "note": "text"}
+        return self.shown, 1, done and not self.truncate, done and self.truncate, info
+
+
+class Faulty(Counter):
+    """Goes wrong on its `at`-th step."""
+
+    def __init__(self, fault, at=3, length=5):
+        super().__init__(length)
+        self.fault, self.left = fault, at
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        self.left -= 1
+        if self.left:
+            return observation, reward, *rest
+        if self.fault == "raise":
+            raise ZeroDivisionError("the simulator broke")
+        if self.fault == "exit":
+            os._exit(7)
+        if self.fault == "observation":
+            return observation * np.nan, reward, *rest
+        return observation, {"reward": np.inf, "huge": 1e30}[self.fault], *rest
+
+
+class Unrepeatable(Counter):
+    """Its observations depend on something that no seed controls."""
+
+    def step(self, action):
+        observation, *rest = super().step(action)
+        return observation + np.float32(np.random.default_rng().uniform(0, 0.5)), *rest
+
+
+class Constant(gymnasium.Env):
+    """One state and a reward of 1. Each episode is one step, so its value is 1, or 1 / (1 - gamma) if truncated."""
+
+    def __init__(self, truncate):
+        self.observation_space, self.action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
+        self.truncate = truncate
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), 1.0, not self.truncate, self.truncate, {}
+
+
+class Cue(gymnasium.Env):
+    """Shows one of two cues, and pays 1 for the matching action: 5 or 6, or a number near 12 or 18."""
+
+    def __init__(self, continuous=False, nested=False):
+        self.continuous, self.nested = continuous, nested
+        self.action_space = spaces.Box(10, 20, (1,), np.float64) if continuous else spaces.Discrete(2, start=5)
+        self.observation_space = spaces.Box(0, 1, (1,), np.float64)
+        if nested:
+            parts = spaces.Tuple([spaces.Discrete(2, start=3), spaces.Box(0, 255, (2, 2), np.uint8)])
+            self.observation_space = spaces.Dict({"a/b.c": parts, "bits": spaces.MultiBinary(2)})
+
+    def show(self, cue):
+        if self.nested:
+            return {"bits": np.ones(2, np.int8), "a/b.c": (3 + cue, np.full((2, 2), 200, np.uint8))}
+        return np.array([cue], np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.steps = int(self.np_random.integers(2)), 0
+        return self.show(self.cue), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        assert action.dtype == self.action_space.dtype
+        reward = 1 - abs(action[0] - (12, 18)[self.cue]) / 5 if self.continuous else action == 5 + self.cue
+        self.cue, self.steps = int(self.np_random.integers(2)), self.steps + 1
+        return self.show(self.cue), reward, self.steps == 4, False, {}
+
+
+class OldStylePair(gymnasium.Env):
+    """The four-value API under Gymnasium's base class, with an observation that looks like (observation, info)."""
+
+    def __init__(self):
+        self.observation_space = spaces.Tuple([spaces.Discrete(9), spaces.Discrete(9)])
+        self.action_space = spaces.Discrete(2)
+
+    def seed(self, seed):
+        self.seeded_with = seed
+
+    def reset(self):
+        self.steps = 0
+        return 3, 4
+
+    def step(self, action):
+        self.steps += 1
+        done = self.steps == 2 or action == 1
+        return (3 + self.steps, 4), 1.0, done, {"TimeLimit.truncated": True} if self.steps == 2 else {}
+
+
+class Chords(Counter):
+    def __init__(self):
+        super().__init__()
+        self.action_space = spaces.MultiBinary(3)
+
+
+def make_cue():
+    return Cue()
+
+
+gymnasium.register("Chords-v0", Chords)

@@ -1,0 +1,63 @@
+"""Small configs and ways to run them. Tests that share a config share its compiled program."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from pathrl import load_config
+from pathrl.trainers.checkpoints import Checkpoints
+from pathrl.utils.tree_files import split_tree
+from support import ROOT
+
+MAIN = [sys.executable, str(ROOT / "main.py")]
+
+COMMON = {"env": "CartPole-v1", "num_envs": 2, "total_steps": 1200, "eval_every": 400, "eval_episodes": 2}
+SMALL = {
+    "ppo": {**COMMON, "agent.rollout_steps": 50, "agent.epochs": 2, "agent.hidden_sizes": "8"},
+    "awr": {
+        **COMMON,
+        "agent.collect_steps": 100,
+        "agent.buffer_size": 600,
+        "agent.actor_steps": 5,
+        "agent.critic_steps": 5,
+        "agent.batch_size": 16,
+        "agent.hidden_sizes": "8",
+    },
+}
+
+
+def small_config(algorithm="ppo", overrides=None):
+    return load_config(algorithm, SMALL[algorithm] | (overrides or {}))
+
+
+def small_flags(algorithm="ppo", overrides=None):
+    settings = SMALL[algorithm] | (overrides or {})
+    return [f"--config={algorithm}", *(f"--config.{key}={value}" for key, value in settings.items())]
+
+
+def command(*arguments):
+    return subprocess.run([*MAIN, *arguments], capture_output=True, text=True, timeout=300)
+
+
+def rows(workdir):
+    return [json.loads(line) for line in Path(workdir, "metrics.jsonl").read_text().splitlines()]
+
+
+def learner_bits(workdir):
+    """Every byte of the parameters, optimisers, normalisers and key in the latest checkpoint."""
+    arrays = split_tree(Checkpoints(workdir).load("latest")["learner"])[1]
+    assert any("kernel" in name for name in arrays)
+    return {name: array.tobytes() for name, array in arrays.items()}
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def stop_at(step):
+    def callback(report):
+        if report.step >= step:
+            report.stop()
+
+    return callback

@@ -1,0 +1,117 @@
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+from numpy.testing import assert_allclose
+
+from pathrl.envs.spaces import read_spaces
+from pathrl.replay.batch import to_batch
+from pathrl.replay.replay_buffer import ReplayBuffer
+from pathrl.trainers import awr
+from pathrl.trainers.actor_critic import ActorCritic
+from pathrl.trainers.algorithm import Progress
+
+LINE = read_spaces(spaces.Box(-10, 30, (1,)), spaces.Box(-1, 1, (1,)))
+
+
+def linear(weight, bias):
+    return [{"kernel": np.float32([[weight]]), "bias": np.float32([bias])}]
+
+
+def worked_example(terminal=False):
+    """Rewards 1, 2, 3 and states 0.5, 1, 1.5, 2, which a critic with weight 1 takes as their values."""
+    buffer = ReplayBuffer(8)
+    buffer.store_np(3, np.float32([[0.5], [1], [1.5], [2]]), np.float32([[1], [0], [-1]]), [1, 2, 3], None, terminal)
+    return to_batch(buffer, length=5)
+
+
+def one_step(batch, critic_weight=1.0, **settings):
+    """One full-batch gradient step for each linear network."""
+    settings = {"scale_values": False, "critic_learning_rate": 0.1, "learning_rate": 0.1, **settings}
+    counts = {"collect_steps": 3, "batch_size": 3, "actor_steps": 1, "critic_steps": 1}
+    config = awr.AwrConfig(
+        gamma=0.9,
+        td_lambda=0.5,
+        hidden_sizes=(),
+        action_std=1,
+        normalize_observations=False,
+        **counts,
+        **settings,
+    )
+    algorithm = config.build(LINE)
+    state = algorithm.init(config, jax.random.key(0))
+    state.params["critic"], state.params["actor"]["network"] = linear(critic_weight, 0), linear(0, 0)
+    state, metrics, _ = jax.jit(algorithm.update)(config, state, batch, Progress(3))
+    return state.params["critic"][0], state.params["actor"], metrics
+
+
+def weights_from(critic):
+    values = float(critic["kernel"][0, 0]) * np.array([0.5, 1, 1.5, 2]) + float(critic["bias"][0])
+    returns = [3 + 0.9 * values[3]]
+    for reward, value in ((2, values[2]), (1, values[1])):
+        returns.insert(0, reward + 0.45 * (value + returns[0]))
+    advantages = returns - values[:3]
+    return np.exp((advantages - advantages.mean()) / (advantages.std() + 1e-5))
+
+
+@pytest.mark.parametrize(("terminal", "errors"), [(False, [3.12575, 3.835, 3.3]), (True, [2.76125, 3.025, 1.5])])
+def test_the_critics_step_by_hand(terminal, errors):
+    critic, _, metrics = one_step(worked_example(terminal))
+    assert metrics["loss/critic"] == pytest.approx(0.5 * np.mean(np.square(errors)), rel=1e-5)
+    assert critic["bias"][0] == pytest.approx(0.1 * np.mean(errors), rel=1e-5)
+
+
+def test_the_actor_is_weighted_by_the_updated_critic():
+    critic, actor, metrics = one_step(worked_example())
+    weights = weights_from(critic)
+    assert actor["network"][0]["bias"][0] == pytest.approx(0.1 * (weights[0] - weights[2]) / 3, rel=1e-3)
+    assert metrics["train/effective_sample_size"] == pytest.approx(weights.sum() ** 2 / (weights**2).sum(), rel=1e-3)
+    assert actor["log_std"][0] == 0
+
+
+def test_the_unified_loss_uses_the_old_critic_and_the_critics_rate():
+    critic, actor, _ = one_step(worked_example(), unified_loss=True, learning_rate=99)
+    assert critic["bias"][0] == pytest.approx(0.342025, rel=1e-5)
+    assert actor["network"][0]["bias"][0] == pytest.approx(0.1 * (0.3769 - 0.6714) / 3, rel=1e-3)
+
+
+def test_scaled_values_train_in_their_own_units():
+    critic, _, _ = one_step(worked_example(), critic_weight=0.1, scale_values=True)
+    assert critic["bias"][0] == pytest.approx(0.0342025, rel=1e-4)
+
+
+def test_noise_is_learned_only_on_request_and_clipped_weights_are_counted():
+    _, actor, metrics = one_step(worked_example(), learn_std=True, temperature=0.05, critic_learning_rate=0)
+    assert actor["log_std"][0] == pytest.approx(-0.1 * 20 / 3, rel=1e-3)
+    assert metrics["train/clipped_weights"] == pytest.approx(1 / 3)
+
+
+def test_the_actor_loss_by_hand():
+    config = awr.AwrConfig(hidden_sizes=(), actor_loss_weight=2, entropy_bonus=0.1, action_l2_weight=0.5)
+    actor = {"network": linear(0, 3), "log_std": np.zeros(1)}
+    loss, _ = awr.actor_loss(
+        ActorCritic(config, LINE), config, actor, np.zeros((1, 1)), np.array([[2.0]]), np.array([4.0])
+    )
+    assert loss == pytest.approx(2 * 4 * 1.418939 - 0.1 * 1.418939 + 10 * 0.5 * 4 + 0.5 * 0.5 * 9)
+
+
+def test_a_column_of_values_is_refused():
+    with pytest.raises(ValueError, match=r"\(3, 1\) and \(3,\)"):
+        awr.critic_loss(np.zeros((3, 1)), np.zeros(3))
+
+
+@pytest.mark.parametrize(("new_steps", "expected"), [(2048, 1000), (2049, 1001), (3000, 1465), (10**8, 48_828_125)])
+def test_gradient_steps_scale_with_the_data(new_steps, expected):
+    assert awr.scaled_steps(1000, np.int32(new_steps), 2048) == expected
+
+
+def test_the_normaliser_starts_from_the_space_sees_new_steps_once_and_then_freezes():
+    config = awr.AwrConfig(hidden_sizes=(), normalizer_samples=6, collect_steps=2, actor_steps=1, critic_steps=1)
+    algorithm, buffer = config.build(LINE), ReplayBuffer(20)
+    state, update = algorithm.init(config, jax.random.key(0)), jax.jit(algorithm.update)
+    seen = [np.ravel(algorithm.policy_params(state).scaling)]
+    for states in ([1, 3, 99], [5, 7, 99], [20, 30, 99]):
+        buffer.store_np(2, np.float32(states)[:, None], np.zeros((2, 1)), [0, 1], None)
+        state = update(config, state, to_batch(buffer, 1, 20), Progress(2)).state
+        seen.append(np.ravel(algorithm.policy_params(state).scaling))
+    assert_allclose(seen, [[10, 20], [2, 1], [4, 5**0.5], [4, 5**0.5]], rtol=1e-6)
