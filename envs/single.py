@@ -63,7 +63,7 @@ class SingleEnv:
             timed_out = bool(done and (info or {}).get("TimeLimit.truncated"))
             result = observation, reward, done and not timed_out, timed_out, info
         self._steps += 1
-        return (*result[:3], True, result[4]) if self._steps == self._cut_at else result
+        return (result[0], result[1], result[2], True, result[4]) if self._steps == self._cut_at else result
 
     def replay(self, start: Mapping[str, Tree], actions: np.ndarray) -> Any:
         """The observation that `actions` lead to from an `episode_start`; None if the episode ends on the way."""

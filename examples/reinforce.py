@@ -19,7 +19,7 @@ class ReinforceConfig(AgentConfig):
     algorithm: ClassVar[str] = "reinforce"
 
     gamma: float = setting(0.99, "Discount.", traced=True, least=0, most=1)
-    learning_rate: float = setting(0.3, "Step size.", traced=True, least=0)
+    learning_rate: float = setting(1.0, "Step size.", traced=True, least=0)
 
     def build(self, spaces):
         policy = Policy(spaces, hidden_sizes=(32,), activation="tanh", output_scale=0.01, observation_clip=None)
@@ -51,4 +51,4 @@ class ReinforceConfig(AgentConfig):
 
 
 def get_config():
-    return Config(env="CartPole-v1", total_steps=50_000, eval_every=10_000, agent=ReinforceConfig())
+    return Config(env="CartPole-v1", total_steps=100_000, eval_every=10_000, agent=ReinforceConfig())

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import warnings
 from pathlib import Path
+from subprocess import PIPE
 
 from ..utils.files import replacing
 from .metrics_log import read_rows
@@ -20,8 +21,9 @@ _PAINTER = Path(__file__).with_name("curve_painter.py")
 class Curve:
     def __init__(self) -> None:
         # A session of its own keeps Ctrl-C away from it; it ends when its input closes.
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        self._painter = subprocess.Popen([sys.executable, "-P", _PAINTER], start_new_session=True, **pipes)  # type: ignore[call-overload]
+        self._painter = subprocess.Popen(
+            [sys.executable, "-P", _PAINTER], stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True
+        )
 
     def draw(self, metrics: Path, target: Path, title: str) -> None:
         """Can be called once. A picture is not worth failing a run for, so a failure only warns."""

@@ -39,7 +39,7 @@ def evaluate(
     """
     directory = RunDirectory(workdir)
     given = {key: value for key, value in {"eval_episodes": episodes, "seed": seed}.items() if value is not None}
-    values = directory.read_config() | given
+    values: dict[str, Any] = directory.read_config() | given
     config = RunSettings(**{f.name: values[f.name] for f in dataclasses.fields(RunSettings) if f.name in values})
     policy, step = directory.checkpoints.load_policy(checkpoint)
     named = config.env_fn or config.env

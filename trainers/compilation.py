@@ -30,7 +30,7 @@ def choose_device(name: str, policy_size: int) -> Any:
 
 def enable_compilation_cache() -> None:
     """Keeps compiled programs between runs, unless the user has set up JAX's cache already."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pathrl" / "compiled"
         try:
             folder.mkdir(parents=True, exist_ok=True)

@@ -49,7 +49,7 @@ class HostDriver:
         self._compile_started = started
 
     def finish_compiling(self) -> float:
-        """Waits for `update`, which compiles while the caller sets up. Returns the seconds since compiling began."""
+        """Waits for `update`, which compiles in the background. Returns the seconds since compiling began."""
         self._update.result()
         return time.perf_counter() - self._compile_started
 

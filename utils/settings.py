@@ -2,7 +2,6 @@
 
 import dataclasses
 import decimal
-import functools
 import json
 import math
 import numbers
@@ -39,8 +38,9 @@ class Settings:
     key_prefix: ClassVar[str] = ""
 
     def __post_init__(self) -> None:
+        hints = typing.get_type_hints(type(self))
         for field in dataclasses.fields(self):
-            hint, given = type_hints(type(self))[field.name], getattr(self, field.name)
+            hint, given = hints[field.name], getattr(self, field.name)
             limits = field.metadata.get("limits", {})
             try:
                 value = _convert(given, hint)
@@ -56,11 +56,6 @@ class Settings:
 
     def check(self) -> None:
         """Raises InputError if settings that are each allowed do not go together."""
-
-
-@functools.cache
-def type_hints(settings: type) -> dict[str, Any]:
-    return typing.get_type_hints(settings)
 
 
 def describe(hint: Any, limits: Mapping[str, float]) -> str:

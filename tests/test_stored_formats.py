@@ -1,0 +1,53 @@
+"""What earlier releases stored still opens, whole."""
+
+import json
+import shutil
+
+import gymnasium
+import pytest
+
+from pathrl import evaluate, load_config, load_policy, train
+from pathrl.replay.replay_buffer import ReplayBuffer
+from pathrl.trainers import AwrTrainer
+from support import FIXTURES
+from support.runs import rows
+
+
+@pytest.fixture(params=["v1"])
+def stored(request, tmp_path):
+    return shutil.copytree(FIXTURES / request.param, tmp_path / "stored")
+
+
+@pytest.fixture
+def notes(stored):
+    return json.loads((stored / "notes.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["ppo", "awr", "trainer"])
+def test_policies_act_as_they_did(stored, notes, name):
+    assert load_policy(stored / name)(notes["observation"]) == pytest.approx(notes["actions"][name], rel=1e-4)
+
+
+# Another processor may round the environment's physics differently, and then its open episode is truncated.
+@pytest.mark.filterwarnings("ignore:environments .* could not be replayed")
+@pytest.mark.parametrize("name", ["ppo", "awr"])
+def test_runs_evaluate_and_extend(stored, name):
+    run, before = stored / name, rows(stored / name)
+    assert evaluate(run, checkpoint="best")["return_mean"] == pytest.approx(before[-1]["eval/return"], rel=1e-3)
+    assert train(load_config(run / "config.json", {"total_steps": 300}), run).summary["steps"] >= 300
+    assert rows(run)[: len(before)] == before
+    assert rows(run)[len(before)]["step"] > before[-1]["step"]
+
+
+def test_a_trainer_goes_on(stored, notes):
+    envs = gymnasium.make("Pendulum-v1"), gymnasium.make("Pendulum-v1")
+    trainer = AwrTrainer(*envs, **notes["trainer"], output_dir=stored / "trainer")
+    assert (trainer.epoch, trainer._n_observations_seen, trainer._replay_buffer.num_paths) == (2, 100, 3)
+    assert trainer.train_epoch(evaluate=False)["train/length"] == 25
+
+
+def test_a_path_buffer_opens(stored):
+    buffer = ReplayBuffer.load(stored / "path_buffer.hdf5")
+    paths = [(p.observations["frame"].tolist(), p.actions.tolist(), p.terminated) for p in buffer.paths()]
+    assert paths == [([[3, 3]] * 4, [0, 1, 2], True), ([[1, 1]] * 2, [0], False)]
+    assert (buffer.buffer_head, buffer.buffer_tail, buffer.total_count) == (1, 3, 9)
