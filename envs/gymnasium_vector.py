@@ -56,7 +56,8 @@ class GymnasiumVectorEnvs:
             inner.envs = [_CopyFinalObservation(member) for member in inner.envs]
         self.num_envs = int(env.num_envs)
         self.spaces = read_spaces(env.single_observation_space, env.single_action_space)
-        self.time_limit = declared_time_limit(getattr(inner, "envs", [env])[0])
+        limits = [declared_time_limit(member) or 0 for member in getattr(inner, "envs", [None])]
+        self.time_limit = max(limits) if all(limits) else None
         self.observations = self.spaces.blank_observations(self.num_envs)
         self._resetting: list[int] = []
         self._seed = 0

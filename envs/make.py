@@ -51,7 +51,7 @@ def _make_registered(backend: str, spec: Any, kwargs: dict[str, Any]) -> Any:
     except Exception as error:
         if isinstance(error, ImportError | library.error.DependencyNotInstalled):
             for extra in _EXTRAS:
-                if extra in str(spec.entry_point):
+                if f"envs.{extra}." in str(spec.entry_point):
                     raise missing_extra(spec.id, extra) from error
         fix = f"check env_kwargs={kwargs}" if kwargs else "check that it is installed and what env_kwargs it needs"
         raise InputError(f"cannot make {spec.id} ({one_line(error)}); {fix}") from error

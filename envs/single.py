@@ -1,5 +1,6 @@
 """One environment of any Gym generation, behind one call shape, able to replay its current episode."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,13 +13,13 @@ from .spaces import read_spaces
 
 
 def declared_time_limit(env: Any) -> int | None:
-    """The most steps an episode can take, if the environment or one of its wrappers says so."""
+    """The most steps that `TimeLimit` wrappers allow. A `spec` is no guide: it outlives the wrapper's removal."""
     limits = []
     while env is not None:
-        limits += [vars(env).get("_max_episode_steps")] if hasattr(env, "__dict__") else []
-        limits += [getattr(getattr(env, "spec", None), "max_episode_steps", None)]
-        env = getattr(env, "__dict__", {}).get("env")
-    return min((int(limit) for limit in limits if limit and limit > 0), default=None)
+        attributes = getattr(env, "__dict__", {})
+        limits.append(attributes.get("_max_episode_steps"))
+        env = attributes.get("env")
+    return min((int(limit) for limit in limits if limit and 0 < limit < math.inf), default=None)
 
 
 def _without_bookkeeping(env: Any) -> tuple[Any, int | None]:

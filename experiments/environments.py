@@ -1,6 +1,8 @@
 """The environments that a config names."""
 
 import functools
+import inspect
+from typing import Any
 
 from ..configs._schema import RunSettings
 from ..envs.base import Envs
@@ -19,7 +21,7 @@ class ConfiguredEnvs:
         if env_fn is None and config.env_fn:
             env_fn = import_reference(config.env_fn)
         if env_fn is not None:
-            require_factory(env_fn)
+            require_factory(env_fn, config.env_kwargs)
             self._factory: EnvFactory = functools.partial(env_fn, **config.env_kwargs)
         elif config.env:
             limit = {} if self._time_limit is None else {"max_episode_steps": self._time_limit}
@@ -36,6 +38,12 @@ class ConfiguredEnvs:
         return make_envs(self._factory, max(workers, 1), workers, self._time_limit)
 
 
-def require_factory(env_fn: object) -> None:
+def require_factory(env_fn: object, kwargs: dict[str, Any]) -> None:
     if not callable(env_fn):
         raise InputError(f"env_fn={env_fn} is not a function; pass one that makes a new environment on each call")
+    try:
+        inspect.signature(env_fn).bind(**kwargs)
+    except TypeError as error:
+        raise InputError(f"env_fn cannot be called with env_kwargs={kwargs} ({error}); make them match") from None
+    except ValueError:
+        pass  # a compiled function has no signature to check

@@ -61,7 +61,7 @@ def train(
     started = time.perf_counter()
     callbacks = _checked_arguments(config, callbacks)
     if env_fn is not None:
-        require_factory(env_fn)
+        require_factory(env_fn, config.env_kwargs)
         config = dataclasses.replace(config, env="", env_fn=reference_to(env_fn))
     # Passing a factory again names it again, whatever it is now called.
     ignored = ("env_fn",) if env_fn is not None else ()

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..utils.arrays import as_floating
+from ..utils.errors import InputError
 from ..utils.files import Format, PathLike
 from ..utils.seeding import generator_from_state
 from ..utils.spans import span_indices
@@ -42,7 +43,7 @@ class ReplayBuffer:
     def __init__(self, buffer_size: int, seed: int | np.random.Generator | None = None) -> None:
         whole = isinstance(buffer_size, numbers.Real) and not isinstance(buffer_size, bool)
         if not (whole and 0 < buffer_size < 2**31 and buffer_size == int(buffer_size)):
-            raise ValueError(f"buffer_size must be a positive whole number below 2**31, not {buffer_size!r}")
+            raise InputError(f"buffer_size must be a positive whole number below 2**31, not {buffer_size!r}")
         self.buffer_size = int(buffer_size)
         self.buffer_head = 0
         self.buffer_tail = self.INVALID_IDX
@@ -254,9 +255,7 @@ class ReplayBuffer:
     def _path_starts(self) -> np.ndarray:
         if not self.num_paths:
             return np.zeros(0, np.int64)
-        owners = self.get_all(self.PATH_START_KEY)
-        starts = owners[np.append(np.flatnonzero(owners[1:] != owners[:-1]), -1)].astype(np.int64)
-        starts = np.unique(starts[starts != self.INVALID_IDX])
+        starts = np.flatnonzero(self.get_all(self.PATH_START_KEY) == np.arange(self.buffer_size, dtype=np.int32))
         return np.roll(starts, -np.searchsorted(starts, self.buffer_tail))
 
     # Queries about slots

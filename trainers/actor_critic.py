@@ -41,7 +41,7 @@ class ActorCriticConfig(AgentConfig):
     hidden_sizes: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1, most=2**14)
     activation: Activation = setting("tanh", "The hidden layers' nonlinearity.")
     actor_init_output_scale: float = setting(0.01, "The actor's output weights start within this of 0.", least=0)
-    action_std: float = setting(1.0, "Box action noise, in units where the bounds are ±1.", traced=True, above=0)
+    action_std: float = setting(1.0, "Box action noise, in units where the bounds are -1 and 1.", traced=True, above=0)
     learn_std: bool = setting(True, "Learn the noise, starting from `action_std`.")
     normalize_observations: bool = setting(True, "Standardise observations by their running mean and std.")
     normalizer_samples: int | None = setting(

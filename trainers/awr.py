@@ -44,7 +44,7 @@ class AwrConfig(ActorCriticConfig):
     optimizer: OptimizerName = setting("sgd", "Adam, or SGD with classical momentum.")
     hidden_sizes: tuple[int, ...] = setting((128, 64), "Widths of the hidden layers.", least=1, most=2**14)
     activation: Activation = setting("relu", "The hidden layers' nonlinearity.")
-    action_std: float = setting(0.2, "Box action noise, in units where the bounds are ±1.", traced=True, above=0)
+    action_std: float = setting(0.2, "Box action noise, in units where the bounds are -1 and 1.", traced=True, above=0)
     learn_std: bool = setting(False, "Learn the noise, starting from `action_std`.")
     normalizer_samples: int | None = setting(
         300_000, "Freeze those statistics once this many states are stored.", least=0, most=MAX_COUNT

@@ -28,6 +28,11 @@ def choose_device(name: str, policy_size: int) -> Any:
         ) from None
 
 
+def acts_with_numpy(device: Any) -> bool:
+    """A policy that is worth an accelerator acts there too."""
+    return device.platform == "cpu"
+
+
 def enable_compilation_cache() -> None:
     """Keeps compiled programs between runs, unless the user has set up JAX's cache already."""
     if jax.config.values["jax_compilation_cache_dir"] is None:

@@ -16,7 +16,7 @@ from ..utils.errors import InputError, RunError
 from ..utils.seeding import Stream, stream_seeds
 from ..utils.trees import Tree, all_finite
 from .algorithm import AgentConfig, Algorithm, Progress, Rollouts
-from .compilation import choose_device, compile_in_background
+from .compilation import acts_with_numpy, choose_device, compile_in_background
 from .evaluation import episode_metrics
 from .numpy_actor import numpy_actor
 from .policy import PolicyParams, TrainedPolicy
@@ -42,7 +42,7 @@ class HostDriver:
             batch, progress = self.collector.blank_batch(), Progress(np.int32(0), np.float32(0))
             self._update = self._compile(self.algorithm.update, self._config, blank_state, batch, progress)
             self._device_act = None
-            if self._device.platform != "cpu":
+            if not acts_with_numpy(self._device):
                 noise = self.algorithm.policy.distribution.draw_noise(np.random.default_rng(0), (envs.num_envs,))
                 self._device_act = self._compile(self.algorithm.act, blank_state, envs.observations, noise).result()
             self._adopt(compiled_init.result()(self._config, key))

@@ -36,6 +36,11 @@ def test_an_observation_that_ends_in_a_dict_is_not_taken_for_info(new_style):
     assert (envs.observations[0][0], envs.observations[1]["goal"][0]) == (3, 1)
 
 
+def test_only_a_wrapper_declares_a_time_limit():
+    env = factory_for_id("CartPole-v1", "gym", {})()
+    assert (adopt(env).time_limit, adopt(env.unwrapped).time_limit) == (500, None)
+
+
 def test_a_time_limit_of_our_own_truncates():
     envs = adopt(Counter(10), time_limit=2)
     envs.reset([0])

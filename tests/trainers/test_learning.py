@@ -13,6 +13,7 @@ from pathrl.envs.make import make_envs
 from pathrl.envs.spaces import read_spaces
 from pathrl.replay.batch import PathBatch, to_batch
 from pathrl.replay.replay_buffer import ReplayBuffer
+from pathrl.trainers import host_driver
 from pathrl.trainers.actor_critic import ActorCritic
 from pathrl.trainers.algorithm import Progress
 from pathrl.trainers.awr import AwrConfig
@@ -52,6 +53,13 @@ def test_the_policy_follows_the_cue(name, continuous):
     policy = trained(LEARNERS[name], functools.partial(Cue, continuous, not continuous)).policy
     actions = np.ravel([policy(env.show(cue)) for cue in (0, 1)])
     assert_allclose(actions, [12, 18] if continuous else [5, 6], atol=0.7)
+
+
+def test_acting_through_jit_as_on_an_accelerator(monkeypatch):
+    monkeypatch.setattr(host_driver, "acts_with_numpy", lambda device: False)
+    monkeypatch.delattr(host_driver, "numpy_actor")
+    policy = trained(PPO, Cue).policy
+    assert [policy(Cue().show(cue)) for cue in (0, 1)] == [5, 6]
 
 
 @both
