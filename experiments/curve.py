@@ -1,7 +1,6 @@
 """curve.png: the training and evaluation returns of a run.
 
-A helper process draws it. Importing Matplotlib takes as long as a short run's training, and there it uses a core
-that would be idle.
+A helper process draws it. Importing Matplotlib takes about a second, and there it happens on an otherwise idle core.
 """
 
 import contextlib
@@ -20,9 +19,9 @@ _PAINTER = Path(__file__).with_name("curve_painter.py")
 
 class Curve:
     def __init__(self) -> None:
-        # A session of its own keeps Ctrl-C away from it; it ends when its input closes.
+        # A process group of its own keeps Ctrl-C away from it; it ends when its input closes.
         self._painter = subprocess.Popen(
-            [sys.executable, "-P", _PAINTER], stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True
+            [sys.executable, "-P", _PAINTER], stdin=PIPE, stdout=PIPE, stderr=PIPE, process_group=0
         )
 
     def draw(self, metrics: Path, target: Path, title: str) -> None:

@@ -3,6 +3,7 @@
 import gc
 import io
 import json
+import os
 import sys
 from collections.abc import Sequence
 
@@ -27,6 +28,7 @@ def paint(title: str, training: Sequence[Sequence[float]], evaluation: Sequence[
 
 
 if __name__ == "__main__":
+    os.nice(10)
     gc.disable()
     paint("warm-up", [(0, 0)], [(0, 0)])  # loads modules and fonts while the run is still training
     sys.stdout.buffer.write(paint(*json.load(sys.stdin)))

@@ -117,8 +117,8 @@ class _Run:
             say(f"{directory.path} is already at step {state.logged_step:,}; raise total_steps to extend it")
             return Result(directory.path, read_json(directory.summary), self._driver.policy)
         self._announce()
-        state.compile_seconds += self._driver.finish_compiling()
-        with Interrupts() as interrupts, contextlib.closing(Curve()) as curve:
+        with contextlib.closing(Curve()) as curve, Interrupts() as interrupts:
+            state.compile_seconds += self._driver.finish_compiling()
             directory.write_config(config)
             directory.summary.unlink(missing_ok=True)  # it marks a finished run
             loop = TrainingLoop(
