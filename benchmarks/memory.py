@@ -65,11 +65,7 @@ def main():
         # First, while this process is small: a child's peak starts from its parent's.
         short, long = (run_peak_megabytes(steps, folder) for steps in (60_000, 600_000))
         rows.append(
-            [
-                "Peak memory of `awr_cartpole`: 60,000; 600,000 steps",
-                f"{short:.0f}; {long:.0f} MB",
-                "no growth",
-            ]
+            ["Peak memory of `awr_cartpole`: 60,000; 600,000 steps", f"{short:.0f}; {long:.0f} MB", "no growth"]
         )
         tracemalloc.start()
         buffer = full_buffer(CAPACITY, 1000, 1000)

@@ -46,11 +46,7 @@ WORKLOADS = {
 
 def install_peers():
     folder = ROOT / "benchmarks" / ".venv"
-    python, installed, wanted = (
-        folder / "bin" / "python",
-        folder / "requirements.txt",
-        PEERS / "requirements.txt",
-    )
+    python, installed, wanted = (folder / "bin" / "python", folder / "requirements.txt", PEERS / "requirements.txt")
     if not installed.exists() or installed.read_text() != wanted.read_text():
         print("installing the peers", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
@@ -82,10 +78,7 @@ def measure(name, workload, peer_python, repeats):
                 cold = {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache", "JAX_PLATFORMS": "cpu"}
                 summary, seconds = run(command(Path(folder)), cwd=folder, **cold, **environment)
             results[contender].append((summary["steps_per_second"], seconds))
-            print(
-                f"{name}, {contender}: {summary['steps_per_second']:,.0f} steps/s, {seconds:.1f} s",
-                file=sys.stderr,
-            )
+            print(f"{name}, {contender}: {summary['steps_per_second']:,.0f} steps/s, {seconds:.1f} s", file=sys.stderr)
     return {contender: [*map(statistics.median, zip(*runs, strict=True))] for contender, runs in results.items()}
 
 

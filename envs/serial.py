@@ -48,7 +48,7 @@ class SerialEnvs:
             if terminated or truncated:
                 final_observation = tree_copy(tree_take(self.observations, index))
                 ends.append(EpisodeEnd(index, bool(terminated), final_observation, info_numbers(info)))
-                put(index, self._envs[index].reset())
+                put(index, env.reset())
                 self._history.restart(index)
         return Step(rewards, ends)
 

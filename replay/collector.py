@@ -75,11 +75,7 @@ class Collector(abc.ABC):
     def collect(self, act: Act, should_stop: Callable[[], bool]) -> bool:
         """Steps until `ready` (True) or until `should_stop()` (False)."""
         envs, to_env, observations = self.envs, self._to_env, self.envs.observations
-        tape_observations, tape_actions, tape_rewards = (
-            self._tape.observations,
-            self._tape.actions,
-            self._rewards,
-        )
+        tape_observations, tape_actions, tape_rewards = (self._tape.observations, self._tape.actions, self._rewards)
         self._require_finite("observation", observations)
         while not self.ready:
             if should_stop():

@@ -40,11 +40,7 @@ def test_a_users_own_envs_and_utils_modules_with_workers_and_eval():
 def test_flags_flag_files_and_a_runs_config_json_agree():
     flags = small_flags("ppo", {"total_steps": "2e2", "agent.learning_rate": 1, "env_kwargs.sutton_barto_reward": True})
     Path("my.flags").write_bytes(("# mine\r\n\r\n" + "\r\n".join(flags)).encode("utf-8-sig"))
-    for workdir, arguments in (
-        ("a", flags),
-        ("b", ["--flagfile=my.flags"]),
-        ("c", ["--config=a/config.json"]),
-    ):
+    for workdir, arguments in (("a", flags), ("b", ["--flagfile=my.flags"]), ("c", ["--config=a/config.json"])):
         assert main([*arguments, "--workdir", workdir]) == 0
     assert load_config("a/config.json") == load_config("b/config.json") == load_config("c/config.json")
     assert learner_bits("a") == learner_bits("b") == learner_bits("c")
@@ -102,10 +98,7 @@ def test_a_terminal_gets_a_progress_bar():
         (["--config=ppo_cartpole", "--config.agent.gama=0.9"], "did you mean 'agent.gamma'"),
         (["--config=ppo_cartpole", "--config.agent.gamma=2"], "agent.gamma='2' is not allowed"),
         (["--config=ppo_cartpole", "--config.device=gpu"], "device=gpu is not available"),
-        (
-            ["--config=ppo", "--config.env=support.envs:Chords-v0"],
-            "action space MultiBinary(3) is not supported",
-        ),
+        (["--config=ppo", "--config.env=support.envs:Chords-v0"], "action space MultiBinary(3) is not supported"),
         (["--config=ppo", "--config.env=Hopper-v3"], "cannot make Hopper-v3"),
         (["--config=ppo", "--config.env_fn=gymnasium:make"], "cannot be called with env_kwargs={}"),
         (["--config=ppo_cartpole", "--config.agent.rollout_steps=1e9"], "choose a smaller"),
@@ -134,11 +127,7 @@ def test_bad_input_gets_one_line_and_status_2_and_writes_nothing(arguments, mess
 
 @pytest.mark.parametrize(
     ("arguments", "shown"),
-    [
-        (["configs"], "awr_cartpole "),
-        (["configs", "awr"], "agent.temperature=0.5 "),
-        (["--help"], "--workdir"),
-    ],
+    [(["configs"], "awr_cartpole "), (["configs", "awr"], "agent.temperature=0.5 "), (["--help"], "--workdir")],
 )
 def test_listings(arguments, shown, capsys):
     assert main(arguments) == 0

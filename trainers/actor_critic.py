@@ -93,11 +93,7 @@ class ActorCritic:
 
     def __init__(self, config: ActorCriticConfig, spaces: Spaces, shared: bool = False) -> None:
         self.policy = Policy(
-            spaces,
-            config.hidden_sizes,
-            config.activation,
-            config.actor_init_output_scale,
-            config.observation_clip,
+            spaces, config.hidden_sizes, config.activation, config.actor_init_output_scale, config.observation_clip
         )
         self.distribution = self.policy.distribution
         sizes = (len(self.policy.ranges.centre), *config.hidden_sizes, 1)
@@ -106,10 +102,7 @@ class ActorCritic:
         self._normalize, self._normalizer_samples = config.normalize_observations, config.normalizer_samples
 
     def init_params(self, actor_key: Array, critic_key: Array, action_std: Array) -> Tree:
-        actor = {
-            "network": self.policy.network.init(actor_key),
-            "log_std": self.distribution.init_log_std(action_std),
-        }
+        actor = {"network": self.policy.network.init(actor_key), "log_std": self.distribution.init_log_std(action_std)}
         return {"actor": actor, "critic": self._critic.init(critic_key)}
 
     def policy_params(self, params: Tree, normalizer: Normalizer) -> PolicyParams:
@@ -172,13 +165,7 @@ class ActorCritic:
         return scaling, updated
 
     def value_targets(
-        self,
-        params: Tree,
-        scaling: Scaling | None,
-        steps: Steps,
-        value_scale: Array,
-        gamma: Array,
-        td_lambda: Array,
+        self, params: Tree, scaling: Scaling | None, steps: Steps, value_scale: Array, gamma: Array, td_lambda: Array
     ) -> tuple[Array, Array]:
         """TD(lambda) returns and values, each `[B * T]`, in real units: the critic's output times `value_scale`."""
 

@@ -84,8 +84,4 @@ def descend(
 
     start = flat_params, optimizer_state, jnp.zeros(len(names), jnp.float32)
     flat_params, optimizer_state, totals = jax.lax.fori_loop(0, ceil_divide(steps, block_size), run_block, start)
-    return (
-        unravel(flat_params),
-        optimizer_state,
-        dict(zip(names, totals / jnp.maximum(steps, 1), strict=True)),
-    )
+    return (unravel(flat_params), optimizer_state, dict(zip(names, totals / jnp.maximum(steps, 1), strict=True)))

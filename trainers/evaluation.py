@@ -48,11 +48,7 @@ def run_episodes(
 
 
 def _play_round(
-    envs: Envs,
-    policy: TrainedPolicy,
-    count: int,
-    should_stop: Callable[[], bool],
-    trajectories: list[Trajectory],
+    envs: Envs, policy: TrainedPolicy, count: int, should_stop: Callable[[], bool], trajectories: list[Trajectory]
 ) -> list[Episode] | None:
     """The first episode of each of the first `count` environments."""
     totals, length, finished = np.zeros(envs.num_envs), 0, dict[int, Episode]()

@@ -126,10 +126,7 @@ def _named_leaves(state: Any) -> dict[str, Any]:
 
 
 def _make_collector(algorithm: Algorithm, envs: Envs, seed: int, boundary: int) -> Collector:
-    store, draw_noise = (
-        algorithm.store(envs.num_envs, envs.time_limit),
-        algorithm.policy.distribution.draw_noise,
-    )
+    store, draw_noise = (algorithm.store(envs.num_envs, envs.time_limit), algorithm.policy.distribution.draw_noise)
     if isinstance(store, Rollouts):
         return RolloutCollector(envs, draw_noise, seed, store.steps)
     return PathCollector(

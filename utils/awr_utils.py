@@ -70,12 +70,7 @@ def compute_td_lambda_return(rewards: Array, value_preds: Array, gamma: float, t
 
 
 def batched_compute_td_lambda_return(
-    padded_rewards: Array,
-    rewards_mask: Array,
-    value_preds: Array,
-    value_mask: Array,
-    gamma: float,
-    td_lambda: float,
+    padded_rewards: Array, rewards_mask: Array, value_preds: Array, value_mask: Array, gamma: float, td_lambda: float
 ) -> list[np.ndarray]:
     """B unpadded arrays of returns, from rewards and their mask `[B, T]` and values and theirs `[B, T + 1]`."""
     shapes = [np.shape(x) for x in (padded_rewards, rewards_mask, value_preds, value_mask)]

@@ -54,8 +54,7 @@ def tree_map(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     if children is None:
         return function(tree, *others)
     return _rebuild(
-        tree,
-        {key: tree_map(function, child, *(b[key] for b in branches)) for key, child in children.items()},
+        tree, {key: tree_map(function, child, *(b[key] for b in branches)) for key, child in children.items()}
     )
 
 

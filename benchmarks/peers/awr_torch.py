@@ -94,12 +94,7 @@ class Awr:
             log_probs = -0.5 * (((actions[rows] - means) / ACTION_STD) ** 2).sum(-1)
             return -(weights[rows] * log_probs).mean() + 5 * (torch.relu(means.abs() - 1) ** 2).sum(-1).mean()
 
-        self.fit(
-            self.critic_optimizer,
-            critic_loss,
-            math.ceil(CRITIC_STEPS * new_steps / COLLECT_STEPS),
-            len(inputs),
-        )
+        self.fit(self.critic_optimizer, critic_loss, math.ceil(CRITIC_STEPS * new_steps / COLLECT_STEPS), len(inputs))
         advantages = torch.sub(*self.returns_and_values())
         advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-5)
         weights = (advantages / TEMPERATURE).clamp(max=math.log(WEIGHT_CLIP)).exp()

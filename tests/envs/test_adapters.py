@@ -50,12 +50,7 @@ def test_a_time_limit_of_our_own_truncates():
 
 @pytest.mark.parametrize(
     ("backend", "name"),
-    [
-        ("gymnasium", "Pendulum-v1"),
-        ("gymnasium", "FrozenLake-v1"),
-        ("gymnasium", "Hopper-v5"),
-        ("gym", "Pendulum-v1"),
-    ],
+    [("gymnasium", "Pendulum-v1"), ("gymnasium", "FrozenLake-v1"), ("gymnasium", "Hopper-v5"), ("gym", "Pendulum-v1")],
 )
 def test_real_environments_are_restored_exactly(backend, name):
     first, second = (make_envs(factory_for_id(name, backend, {}), 2) for _ in range(2))

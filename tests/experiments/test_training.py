@@ -30,14 +30,7 @@ def test_the_run_directory(algorithm):
     assert workdir.parent == Path("runs")
     assert load_config(workdir / "config.json") == config
     assert json.loads((workdir / "config.json").read_text())["versions"]["jax"] == jax.__version__
-    expected = {
-        "train/return",
-        "eval/return",
-        "loss/actor",
-        "loss/critic",
-        "train/entropy",
-        "train/explained_variance",
-    }
+    expected = {"train/return", "eval/return", "loss/actor", "loss/critic", "train/entropy", "train/explained_variance"}
     assert expected | OWN_METRICS[algorithm] <= logged[-1].keys()
     assert [row["step"] // 400 for row in logged if "eval/return" in row] == [1, 2, 3]
     summary = json.loads((workdir / "summary.json").read_text())

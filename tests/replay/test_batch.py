@@ -21,10 +21,7 @@ def test_padded_rows_keep_flags_and_the_true_final_observation(buffer):
     batch = to_batch(buffer, length=4)
     assert batch.observations.tolist() == [[10, 11, 0, 0], [50, 51, 52, 0]]
     assert batch.mask.tolist() == [[1, 1, 0, 0], [1, 1, 1, 0]]
-    assert (np.argwhere(batch.truncated).tolist(), np.argwhere(batch.terminated).tolist()) == (
-        [[0, 1]],
-        [[1, 2]],
-    )
+    assert (np.argwhere(batch.truncated).tolist(), np.argwhere(batch.terminated).tolist()) == ([[0, 1]], [[1, 2]])
     assert batch.final_observations[0, 1] == 12
 
 

@@ -36,9 +36,7 @@ def gather(collector):
 
 def transitions(batch):
     following = np.where(
-        (batch.terminated | batch.truncated)[..., None],
-        batch.final_observations,
-        np.roll(batch.observations, -1, 1),
+        (batch.terminated | batch.truncated)[..., None], batch.final_observations, np.roll(batch.observations, -1, 1)
     )
     return list(zip(batch.observations[batch.mask > 0, 0], following[batch.mask > 0, 0], strict=True))
 
@@ -58,11 +56,7 @@ def test_the_reset_step_is_never_stored(kind, truncate):
         collector = make(envs, steps)
         batch = gather(collector)
         assert transitions(batch) == [(0, 1), (1, 2), (0, 1), (1, 2)]
-        assert (collector.steps, batch.truncated.sum(), batch.terminated.sum()) == (
-            4,
-            2 * truncate,
-            2 - 2 * truncate,
-        )
+        assert (collector.steps, batch.truncated.sum(), batch.terminated.sum()) == (4, 2 * truncate, 2 - 2 * truncate)
     envs.close()
 
 

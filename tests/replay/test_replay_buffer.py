@@ -15,12 +15,7 @@ from support.paths import filled, get_random_trajectory, random_path
 
 def test_example_a_counters_and_sampling():
     buffer, seen = ReplayBuffer(15, seed=0), []
-    assert (buffer.buffers, buffer.buffer_head, buffer.buffer_tail, buffer.get_unrolled_indices()) == (
-        None,
-        0,
-        -1,
-        [],
-    )
+    assert (buffer.buffers, buffer.buffer_head, buffer.buffer_tail, buffer.get_unrolled_indices()) == (None, 0, -1, [])
     for states in (10, 5, 6):
         first = buffer.store(get_random_trajectory(states))
         size, ends = buffer.get_current_size(), (buffer.buffer_head, buffer.buffer_tail)
@@ -42,22 +37,11 @@ def test_examples_b_and_c_iteration_and_wrap():
     idx, valid_mask, valid_idx = buffer.get_valid_indices()
     assert idx.tolist() == [*range(10, 15), *range(7)]
     assert np.flatnonzero(~valid_mask).tolist() == [4, 11]
-    assert valid_idx.tolist() == [
-        [10, 0],
-        [11, 1],
-        [12, 2],
-        [13, 3],
-        *([slot, slot + 5] for slot in range(6)),
-    ]
+    assert valid_idx.tolist() == [[10, 0], [11, 1], [12, 2], [13, 3], *([slot, slot + 5] for slot in range(6))]
     assert buffer.get_valid_idx().tolist() == [*range(6), 10, 11, 12, 13]
 
     assert buffer.store(get_random_trajectory(10)) == 7
-    assert (buffer.buffer_head, buffer.buffer_tail, buffer.num_paths, buffer.get_current_size()) == (
-        2,
-        7,
-        1,
-        10,
-    )
+    assert (buffer.buffer_head, buffer.buffer_tail, buffer.num_paths, buffer.get_current_size()) == (2, 7, 1, 10)
     assert (buffer.get_pathlen(7), buffer.get_path_start(1), buffer.get_path_end(7)) == (9, 7, 1)
     assert buffer.get_subpath_indices(13) == [13, 14, 0, 1]
     assert buffer.get_next_idx([7, 14, 1]) == [8, 0, 1]

@@ -30,13 +30,7 @@ def one_step(batch, critic_weight=1.0, **settings):
     settings = {"scale_values": False, "critic_learning_rate": 0.1, "learning_rate": 0.1, **settings}
     counts = {"collect_steps": 3, "batch_size": 3, "actor_steps": 1, "critic_steps": 1}
     config = awr.AwrConfig(
-        gamma=0.9,
-        td_lambda=0.5,
-        hidden_sizes=(),
-        action_std=1,
-        normalize_observations=False,
-        **counts,
-        **settings,
+        gamma=0.9, td_lambda=0.5, hidden_sizes=(), action_std=1, normalize_observations=False, **counts, **settings
     )
     algorithm = config.build(LINE)
     state = algorithm.init(config, jax.random.key(0))

@@ -52,29 +52,11 @@ def test_signature_and_attributes():
     trainer = AwrTrainer(env, Cue(continuous=True))
     for name, default in DEFAULTS.items():
         assert parameters[name].default == getattr(trainer, f"_{name}") == default
-    derived = (
-        trainer._optimization_batch_size,
-        trainer._optimization_steps,
-        trainer._momentum,
-        trainer._learning_rate,
-    )
+    derived = (trainer._optimization_batch_size, trainer._optimization_steps, trainer._momentum, trainer._learning_rate)
     assert derived == (256, 500, 0.9, 1e-4)
-    assert (trainer._action_space, trainer._action_shape, trainer._observation_dtype) == (
-        env.action_space,
-        (1,),
-        float,
-    )
-    assert (trainer._total_opt_step, trainer._n_observations_seen, trainer._opt_sw, trainer.epoch) == (
-        0,
-        0,
-        None,
-        0,
-    )
-    assert (trainer._replay_buffer.buffer_size, trainer.ADV_EPS, trainer._scale_values) == (
-        50000,
-        1e-5,
-        False,
-    )
+    assert (trainer._action_space, trainer._action_shape, trainer._observation_dtype) == (env.action_space, (1,), float)
+    assert (trainer._total_opt_step, trainer._n_observations_seen, trainer._opt_sw, trainer.epoch) == (0, 0, None, 0)
+    assert (trainer._replay_buffer.buffer_size, trainer.ADV_EPS, trainer._scale_values) == (50000, 1e-5, False)
 
 
 @pytest.mark.parametrize("unified", [False, True])

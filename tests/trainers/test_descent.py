@@ -36,16 +36,7 @@ def test_minibatches_are_full_and_cyclic_and_reshuffled_every_pass():
 
 def test_map_samples_touches_only_real_steps():
     samples = find_samples(jnp.array([[1, 1, 0, 0], [1, 1, 1, 0]]))
-    assert map_samples(lambda x: x + 10, jnp.arange(8), samples, chunk=2).tolist() == [
-        10,
-        11,
-        0,
-        0,
-        14,
-        15,
-        16,
-        0,
-    ]
+    assert map_samples(lambda x: x + 10, jnp.arange(8), samples, chunk=2).tolist() == [10, 11, 0, 0, 14, 15, 16, 0]
 
 
 def run(optimizer, steps, state=None, start=0.0):

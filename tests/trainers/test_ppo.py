@@ -22,14 +22,7 @@ BASE = ppo.PpoConfig(hidden_sizes=(4,), batch_size=8, epochs=3, learning_rate=0.
 
 @pytest.mark.parametrize(
     ("ratio", "advantage", "dual_clip", "loss"),
-    [
-        (1.5, 2, None, -2.4),
-        (0.5, 2, None, -1),
-        (0.5, -2, None, 1.6),
-        (5, -2, None, 10),
-        (5, -2, 3, 6),
-        (0.5, 2, 3, -1),
-    ],
+    [(1.5, 2, None, -2.4), (0.5, 2, None, -1), (0.5, -2, None, 1.6), (5, -2, None, 10), (5, -2, 3, 6), (0.5, 2, 3, -1)],
 )
 def test_the_surrogate_by_hand(ratio, advantage, dual_clip, loss):
     value, metrics = ppo.policy_loss(np.log([ratio, 1]), np.array([advantage, 0.0]), 0.2, dual_clip)

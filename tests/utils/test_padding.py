@@ -8,14 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pathrl.utils.padding import (
-    masked_mean,
-    masked_standardize,
-    pad_array_to_length,
-    pad_paths,
-    padding_length,
-    unpad,
-)
+from pathrl.utils.padding import masked_mean, masked_standardize, pad_array_to_length, pad_paths, padding_length, unpad
 from pathrl.utils.trees import tree_equal
 from support.paths import random_path
 

@@ -47,13 +47,7 @@ def test_padded_paths_with_one_flag_each(run, back, length):
     ]
     padded, mask = pad_paths(paths, length=length, back=back, fill_value=np.nan)
     returns = run(
-        td_lambda_returns,
-        padded["rewards"],
-        padded["values"],
-        0.9,
-        0.5,
-        mask=mask,
-        terminated=padded["terminated"],
+        td_lambda_returns, padded["rewards"], padded["values"], 0.9, 0.5, mask=mask, terminated=padded["terminated"]
     )
     expected = [3.62575, 4.835, 4.8, 3.26125, 4.025, 3, 5.5]
     assert_allclose(np.concatenate(unpad(returns, mask)), expected, rtol=1e-6)
@@ -64,11 +58,7 @@ def test_padded_paths_with_one_flag_each(run, back, length):
 def test_a_packed_row_matches_a_plain_loop_over_each_path(paths):
     generator, columns, expected = np.random.default_rng(0), [], []
     for steps, terminal in paths:
-        rewards, values, last = (
-            generator.normal(size=steps),
-            generator.normal(size=steps + 1),
-            np.eye(steps)[-1],
-        )
+        rewards, values, last = (generator.normal(size=steps), generator.normal(size=steps + 1), np.eye(steps)[-1])
         columns.append([rewards, values[:-1], last * terminal, last * (not terminal), last * values[-1]])
         later = values[-1] = 0 if terminal else values[-1]
         backwards = []

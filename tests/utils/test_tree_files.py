@@ -22,10 +22,7 @@ class MarkerPickle:
 def test_round_trip_keeps_nesting_dtypes_and_awkward_keys(save, load):
     keys = ["a.b", "a/b", "..", "", "é", "0", 0, "a%2Eb"]
     tree = {key: np.full(2, index, np.uint8) for index, key in enumerate(keys)}
-    tree["a"] = {
-        "b": np.arange(6.0).reshape(2, 3).T,
-        "rest": (None, [2**100, "x"], np.zeros((0, 3)), np.array(True)),
-    }
+    tree["a"] = {"b": np.arange(6.0).reshape(2, 3).T, "rest": (None, [2**100, "x"], np.zeros((0, 3)), np.array(True))}
     save("file", tree, FORMAT)
     assert repr(load("file", FORMAT)) == repr(tree)
 
