@@ -13,5 +13,10 @@ def get_config() -> Config:
             "agent.gamma": 0.95,
             "agent.learning_rate": 1e-3,
             "agent.schedule": "linear",
+            "agent.gae_lambda": 0.7,
+            "agent.recompute_advantages": True,
+            "agent.activation": "relu",
+            "agent.learn_std": False,
+            "agent.action_std": 0.5,
         },
     )
