@@ -43,7 +43,7 @@ class SerialEnvs:
         self._history.append(actions.copy())  # an environment may alter the array that it is given
         for index, env in enumerate(self._envs):
             observation, reward, terminated, truncated, info = env.step(actions[index])
-            rewards.append(reward if type(reward) is float else as_reward(reward))
+            rewards.append(float(reward) if isinstance(reward, float) else as_reward(reward))
             put(index, observation)
             if terminated or truncated:
                 final_observation = tree_copy(tree_take(self.observations, index))

@@ -50,7 +50,9 @@ def compile_in_background(lowered: Any, device: Any, runs_once: bool = False) ->
     """Compiles a lowered function on another thread; XLA releases the interpreter while it works."""
     options: dict[str, Any] = {}
     if device.platform == "cpu":
-        options = {"xla_backend_optimization_level": 0} if runs_once else _CPU_OPTIONS
+        options = {"xla_backend_optimization_level": 0} if runs_once else dict(_CPU_OPTIONS)
+        # XLA splits a program 32 ways for parallel code generation; parts beyond the cores only add overhead.
+        options["xla_cpu_parallel_codegen_split_count"] = min(os.cpu_count() or 1, 32)
 
     def run() -> Any:
         try:

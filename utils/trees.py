@@ -100,4 +100,4 @@ def all_finite(tree: Tree) -> bool:
     if type(tree) is not np.ndarray:
         return all(all_finite(np.asarray(leaf)) for leaf in tree_leaves(tree))
     # This runs on every environment step, and searching the bytes is far cheaper than `.all()`.
-    return tree.dtype.kind not in "fc" or b"\0" not in np.isfinite(tree).tobytes()
+    return tree.dtype.kind not in "fc" or 0 not in np.isfinite(tree).tobytes()
