@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -56,6 +56,12 @@ class Envs(Protocol):
         """Replays `snapshots`. Returns the environments that came out differently, reset with a spare seed."""
 
     def close(self) -> None: ...
+
+
+def longest_time_limit(limits: Iterable[int | None]) -> int | None:
+    """The limit that holds for a group of environments: None if any of them has none."""
+    steps = [limit or 0 for limit in limits]
+    return max(steps) if all(steps) else None
 
 
 def as_reward(reward: Any) -> float:

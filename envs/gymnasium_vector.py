@@ -9,7 +9,7 @@ import numpy as np
 
 from ..utils.errors import InputError
 from ..utils.trees import Tree, tree_assign, tree_copy, tree_equal, tree_take
-from .base import EpisodeEnd, Step, info_numbers
+from .base import EpisodeEnd, Step, info_numbers, longest_time_limit
 from .history import MAX_REPLAYED_STEPS
 from .single import declared_time_limit
 from .spaces import read_spaces
@@ -56,8 +56,7 @@ class GymnasiumVectorEnvs:
             inner.envs = [_CopyFinalObservation(member) for member in inner.envs]
         self.num_envs = int(env.num_envs)
         self.spaces = read_spaces(env.single_observation_space, env.single_action_space)
-        limits = [declared_time_limit(member) or 0 for member in getattr(inner, "envs", [None])]
-        self.time_limit = max(limits) if all(limits) else None
+        self.time_limit = longest_time_limit(map(declared_time_limit, getattr(inner, "envs", [None])))
         self.observations = self.spaces.blank_observations(self.num_envs)
         self._resetting: list[int] = []
         self._seed = 0

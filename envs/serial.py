@@ -8,7 +8,7 @@ import numpy as np
 
 from ..utils.errors import InputError
 from ..utils.trees import Tree, tree_assign, tree_copy, tree_equal, tree_take
-from .base import EpisodeEnd, Step, as_reward, info_numbers
+from .base import EpisodeEnd, Step, as_reward, info_numbers, longest_time_limit
 from .history import ActionHistory
 from .single import SingleEnv
 
@@ -24,8 +24,7 @@ class SerialEnvs:
         self.spaces = self._envs[0].spaces
         if any(env.spaces != self.spaces for env in self._envs):
             raise InputError("the factory's environments differ in their spaces; make them all alike")
-        limits = [env.time_limit or 0 for env in self._envs]
-        self.time_limit = max(limits) if all(limits) else None
+        self.time_limit = longest_time_limit(env.time_limit for env in self._envs)
         self.observations = self.spaces.blank_observations(self.num_envs)
         self._history = ActionHistory(self.spaces.action, [()] * self.num_envs)
         nested = not isinstance(self.observations, np.ndarray)

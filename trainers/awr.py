@@ -40,15 +40,13 @@ class AwrConfig(ActorCriticConfig):
 
     algorithm: ClassVar[str] = "awr"
 
-    learning_rate: float = setting(5e-5, "The actor's step size.", traced=True, least=0)
-    optimizer: OptimizerName = setting("sgd", "Adam, or SGD with classical momentum.")
-    hidden_sizes: tuple[int, ...] = setting((128, 64), "Widths of the hidden layers.", least=1, most=2**14)
-    activation: Activation = setting("relu", "The hidden layers' nonlinearity.")
-    action_std: float = setting(0.2, "Box action noise, in units where the bounds are -1 and 1.", traced=True, above=0)
-    learn_std: bool = setting(False, "Learn the noise, starting from `action_std`.")
-    normalizer_samples: int | None = setting(
-        300_000, "Freeze those statistics once this many states are stored.", least=0, most=MAX_COUNT
-    )
+    learning_rate: float = ActorCriticConfig.with_default("learning_rate", 5e-5)
+    optimizer: OptimizerName = ActorCriticConfig.with_default("optimizer", "sgd")
+    hidden_sizes: tuple[int, ...] = ActorCriticConfig.with_default("hidden_sizes", (128, 64))
+    activation: Activation = ActorCriticConfig.with_default("activation", "relu")
+    action_std: float = ActorCriticConfig.with_default("action_std", 0.2)
+    learn_std: bool = ActorCriticConfig.with_default("learn_std", False)
+    normalizer_samples: int | None = ActorCriticConfig.with_default("normalizer_samples", 300_000)
 
     td_lambda: float = setting(0.95, "Lambda of the TD(lambda) returns.", traced=True, least=0, most=1)
     temperature: float = setting(1.0, "Divides the standardised advantages.", traced=True, above=0)

@@ -43,10 +43,10 @@ class PpoConfig(ActorCriticConfig):
 
     algorithm: ClassVar[str] = "ppo"
 
-    adam_epsilon: float = setting(1e-5, "Added to Adam's denominator.", traced=True, above=0)
-    max_grad_norm: float | None = setting(0.5, "Longer gradients are scaled to this norm.", traced=True, above=0)
-    batch_size: int = setting(64, "Samples in a minibatch.", least=1, most=2**24)
-    observation_clip: float | None = setting(10.0, "Clip network inputs to this size.", above=0)
+    adam_epsilon: float = ActorCriticConfig.with_default("adam_epsilon", 1e-5)
+    max_grad_norm: float | None = ActorCriticConfig.with_default("max_grad_norm", 0.5)
+    batch_size: int = ActorCriticConfig.with_default("batch_size", 64)
+    observation_clip: float | None = ActorCriticConfig.with_default("observation_clip", 10.0)
 
     collect: Literal["rollouts", "paths"] = setting("rollouts", "Fixed-horizon rollouts, or whole episodes.")
     rollout_steps: int = setting(2048, "Steps for each environment between updates.", least=1, most=MAX_COUNT)

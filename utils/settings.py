@@ -54,6 +54,11 @@ class Settings:
             object.__setattr__(self, field.name, value)
         self.check()
 
+    @classmethod
+    def with_default(cls, name: str, default: Any) -> Any:
+        """The field `name` for a subclass that changes only its default."""
+        return dataclasses.field(default=default, metadata=cls.__dataclass_fields__[name].metadata)
+
     def check(self) -> None:
         """Raises InputError if settings that are each allowed do not go together."""
 
