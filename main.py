@@ -10,8 +10,6 @@
 For example: pathrl --config=ppo --config.env=Acrobot-v1 --config.total_steps=1e5 --workdir=runs/a
 """
 
-import atexit
-import gc
 import importlib.util
 import json
 import sys
@@ -42,6 +40,7 @@ from absl import flags  # noqa: E402
 import pathrl  # noqa: E402
 from pathrl.utils.errors import InputError, RunError, suggest  # noqa: E402
 from pathrl.utils.flag_files import expand_flag_files, split_overrides  # noqa: E402
+from pathrl.utils.process import claim_process  # noqa: E402
 
 __all__ = ["main"]
 
@@ -130,10 +129,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status: 2 for bad input, 1 for a failed run, 130 after Ctrl-C."""
     if arguments is None:
-        # The process is ours. Importing and tracing make many objects that all stay alive, and scanning them for
-        # garbage, over and over and once more at exit, is a tenth of a short run.
-        gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
+        claim_process()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

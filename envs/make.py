@@ -1,45 +1,49 @@
 """From an id, a factory or a live environment to `Envs`."""
 
-import contextlib
 import functools
-import importlib
-import io
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..utils.errors import InputError, one_line, suggest
-from ..utils.imports import import_user_module, missing_extra
+from ..utils.imports import import_extra, import_user_module, missing_extra
 from .base import Envs
 from .gymnasium_vector import GymnasiumVectorEnvs, is_vector_env
 from .serial import SerialEnvs
+
+if TYPE_CHECKING:
+    from .pure import CompiledEnv
 
 EnvFactory: TypeAlias = Callable[[], Any]
 
 _EXTRAS = ("mujoco", "box2d")
 
 
-def factory_for_id(env_id: str, backend: str, kwargs: Mapping[str, Any]) -> EnvFactory:
+def factory_for_id(env_id: str, backend: str, kwargs: Mapping[str, Any], time_limit: int | None = None) -> EnvFactory:
     """A factory for a registered id; `module:Id` first imports the module that registers it."""
-    library = _import_backend(backend)
     module, _, name = env_id.rpartition(":")
     if module:
         import_user_module(module)
-    registry = library.envs.registry
+    if backend == "gymnax":
+        from .from_gymnax import make_gymnax
+
+        return functools.partial(make_gymnax, name, kwargs)
+    if backend == "brax":
+        from .from_brax import make_brax
+
+        return functools.partial(make_brax, name, kwargs, time_limit)
+    registry = _import_backend(backend).envs.registry
     versions = [spec for spec in registry.values() if spec.id.rpartition("-v")[0] == name]
     spec = registry.get(name) or max(versions, key=lambda spec: spec.version, default=None)
     if spec is None:
         fix = suggest(name, registry, "use a registered id, or module:Id to import the module that registers it")
         raise InputError(f"unknown {backend} environment {env_id!r}; {fix}")
-    return functools.partial(_make_registered, backend, spec, dict(kwargs))
+    limit = {} if time_limit is None else {"max_episode_steps": time_limit}
+    return functools.partial(_make_registered, backend, spec, {**kwargs, **limit})
 
 
 def _import_backend(backend: str) -> Any:
-    try:
-        with contextlib.redirect_stderr(io.StringIO()):  # Gym prints a notice when it is imported
-            return importlib.import_module(backend)
-    except ImportError as error:
-        raise missing_extra(f"env_backend={backend}", backend) from error
+    return import_extra(backend, f"env_backend={backend}", backend)
 
 
 def _make_registered(backend: str, spec: Any, kwargs: dict[str, Any]) -> Any:
@@ -57,14 +61,16 @@ def _make_registered(backend: str, spec: Any, kwargs: dict[str, Any]) -> Any:
         raise InputError(f"cannot make {spec.id} ({one_line(error)}); {fix}") from error
 
 
-def make_envs(factory: EnvFactory, num_envs: int, workers: int = 0, time_limit: int | None = None) -> Envs:
-    """`num_envs` environments, or the members of the one vector environment that `factory` returns."""
+def make_envs(factory: EnvFactory, num_envs: int, workers: int = 0, time_limit: int | None = None) -> "Envs | CompiledEnv":
+    """`num_envs` environments, the members of the vector environment that `factory` returns, or its pure JAX one."""
     if workers:
         from .workers import WorkerEnvs
 
         build = functools.partial(_serial_envs, factory, time_limit)
         return WorkerEnvs(build, num_envs, min(workers, num_envs))
     first = factory()
+    if _pure_kind(first):
+        return _compiled(first, time_limit)
     if is_vector_env(first):
         return adopt(first, time_limit)
     return SerialEnvs([first, *(factory() for _ in range(num_envs - 1))], time_limit)
@@ -72,13 +78,37 @@ def make_envs(factory: EnvFactory, num_envs: int, workers: int = 0, time_limit: 
 
 def _serial_envs(factory: EnvFactory, time_limit: int | None, count: int) -> SerialEnvs:
     envs = [factory() for _ in range(count)]
-    if is_vector_env(envs[0]):
-        raise InputError("a vector environment cannot be split over workers; set env_workers=0")
+    if is_vector_env(envs[0]) or _pure_kind(envs[0]):
+        raise InputError("a vector or compiled environment cannot be split over workers; set env_workers=0")
     return SerialEnvs(envs, time_limit)
+
+
+def _pure_kind(env: Any) -> str | None:
+    """Told by its classes' modules and its attributes, so that no library need be imported."""
+    env = env[0] if isinstance(env, tuple) and len(env) == 2 else env
+    if hasattr(type(env), "step_env") or "GymnaxWrapper" in (kinds := {x.__name__ for x in type(env).__mro__}):
+        return "gymnax"
+    if any(kind.__module__ == "brax.envs.base" for kind in type(env).__mro__):
+        return "brax"
+    return "own" if "PureEnv" in kinds else None
+
+
+def _compiled(env: Any, time_limit: int | None) -> "CompiledEnv":
+    from .from_brax import from_brax
+    from .from_gymnax import from_gymnax
+    from .pure import CompiledEnv
+
+    if _pure_kind(env) == "gymnax":
+        env = from_gymnax(*(env if isinstance(env, tuple) else (env,)), time_limit=time_limit)
+    elif _pure_kind(env) == "brax":
+        env = from_brax(env)
+    return CompiledEnv(env, time_limit)
 
 
 def adopt(env: Any, time_limit: int | None = None) -> Envs:
     """`Envs` over a live environment, single or vector."""
+    if _pure_kind(env):
+        raise InputError("a pure JAX environment needs the compiled driver; pass its factory to pathrl.train")
     if not is_vector_env(env):
         return SerialEnvs([env], time_limit)
     if time_limit is not None:

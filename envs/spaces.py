@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..utils.arrays import Array
 from ..utils.errors import InputError
 from ..utils.trees import Tree, tree_leaves, tree_map
 
@@ -61,10 +62,14 @@ class ArraySpace:
         high = np.where(self.bounded, self.high.astype(np.float64), 1)
         return np.asarray((low + high) / 2), np.asarray((high - low) / 2)
 
-    def action_converter(self) -> Callable[[np.ndarray], np.ndarray]:
+    def blank_actions(self, *leading: int) -> np.ndarray:
+        """Zeroed actions in a policy's units: choices `[*leading]`, or numbers `[*leading, size]`."""
+        return np.zeros(leading, np.int32) if self.discrete else np.zeros((*leading, self.low.size), np.float32)
+
+    def action_converter(self, xp: Any = np) -> Callable[[Array], Array]:
         """From a policy's choices `[N]`, or its numbers `[N, size]` with bounds at ±1, to new actions `[N, *shape]`.
 
-        It runs on every step, so whatever can be settled beforehand is.
+        `xp` is the array library. It runs on every step, so whatever can be settled beforehand is.
         """
         dtype, shape = self.dtype, (-1, *self.shape)
         if self.discrete:
@@ -75,11 +80,12 @@ class ArraySpace:
         centre, radius = (part.reshape(1, -1).astype(precision) for part in self.centre_and_radius)
         rescale = centre.any() or (radius != 1).any()
         recast = dtype != np.float32 or len(self.shape) != 1
+        contiguous = {"order": "C"} if xp is np else {}
 
-        def convert(actions: np.ndarray) -> np.ndarray:
+        def convert(actions: Array) -> Array:
             if rescale:
                 actions = actions * radius + centre
-            actions = np.minimum(np.maximum(np.rint(actions) if whole else actions, low), high, order="C")
+            actions = xp.minimum(xp.maximum(xp.rint(actions) if whole else actions, low), high, **contiguous)
             return actions.astype(dtype).reshape(shape) if recast else actions
 
         return convert

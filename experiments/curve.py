@@ -3,6 +3,7 @@
 A helper process draws it. Importing Matplotlib takes about a second, and there it happens on an otherwise idle core.
 """
 
+import base64
 import contextlib
 import json
 import subprocess
@@ -10,9 +11,10 @@ import sys
 import warnings
 from pathlib import Path
 from subprocess import PIPE
+from typing import Any
 
 from ..utils.files import replacing
-from .metrics_log import read_rows
+from .metrics_log import read_points
 
 _PAINTER = Path(__file__).with_name("curve_painter.py")
 
@@ -25,15 +27,15 @@ class Curve:
         )
 
     def draw(self, metrics: Path, target: Path, title: str) -> None:
-        """Can be called once. A picture is not worth failing a run for, so a failure only warns."""
-        lines: dict[str, list[tuple[int, float]]] = {"train/return": [], "eval/return": []}
-        for row in read_rows(metrics):
-            for name, points in lines.items():
-                if row.get(name) is not None:
-                    points.append((row["step"], row[name]))
-        picture, errors = self._painter.communicate(json.dumps([title, *lines.values()]).encode())
-        if self._painter.returncode:
-            warnings.warn(f"cannot draw {target}: {errors.decode(errors='replace')[-300:]}", stacklevel=2)
+        """A picture is not worth failing a run for, so a failure only warns."""
+        request = json.dumps([title, *read_points(metrics, "train/return", "eval/return")])
+        painter: Any = self._painter
+        with contextlib.suppress(BrokenPipeError):
+            painter.stdin.write(request.encode() + b"\n")
+            painter.stdin.flush()
+        picture = base64.b64decode(painter.stdout.readline())
+        if not picture:
+            warnings.warn(f"cannot draw {target}: {painter.stderr.read().decode(errors='replace')[-300:]}", stacklevel=2)
             return
         with replacing(target) as temporary:
             temporary.write_bytes(picture)

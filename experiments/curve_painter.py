@@ -1,10 +1,16 @@
-"""The program that `curve.Curve` starts: reads `[title, training points, evaluation points]`, writes a PNG."""
+"""The program that `curve.Curve` starts.
 
+For each line of JSON, `[title, training points, evaluation points]`, it writes a PNG as a line of base64.
+"""
+
+import base64
 import gc
 import io
 import json
+import logging
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 
@@ -29,7 +35,12 @@ def paint(title: str, training: Sequence[Sequence[float]], evaluation: Sequence[
 
 if __name__ == "__main__":
     os.nice(10)
+    # Nobody reads stderr until this program has failed, and a full pipe would block it.
+    warnings.simplefilter("ignore")
+    logging.disable()
     gc.disable()
     paint("warm-up", [(0, 0)], [(0, 0)])  # loads modules and fonts while the run is still training
-    sys.stdout.buffer.write(paint(*json.load(sys.stdin)))
     gc.freeze()
+    gc.enable()
+    for request in sys.stdin:
+        print(base64.b64encode(paint(*json.loads(request))).decode(), flush=True)

@@ -1,14 +1,16 @@
 """The environments that a config names."""
 
+import dataclasses
 import functools
 import inspect
 from typing import Any
 
-from ..configs._schema import RunSettings
+from ..configs._schema import Config, RunSettings
 from ..envs.base import Envs
 from ..envs.make import EnvFactory, factory_for_id, make_envs
+from ..envs.pure import CompiledEnv
 from ..utils.errors import InputError
-from ..utils.imports import import_reference
+from ..utils.imports import import_reference, reference_to
 
 
 class ConfiguredEnvs:
@@ -21,24 +23,33 @@ class ConfiguredEnvs:
         if env_fn is None and config.env_fn:
             env_fn = import_reference(config.env_fn)
         if env_fn is not None:
-            require_factory(env_fn, config.env_kwargs)
+            _require_factory(env_fn, config.env_kwargs)
             self._factory: EnvFactory = functools.partial(env_fn, **config.env_kwargs)
         elif config.env:
-            limit = {} if self._time_limit is None else {"max_episode_steps": self._time_limit}
-            self._factory = factory_for_id(config.env, config.env_backend, config.env_kwargs | limit)
+            self._factory = factory_for_id(config.env, config.env_backend, config.env_kwargs, self._time_limit)
         else:
             raise InputError("this config names no environment; add one, as in --config.env=CartPole-v1")
 
-    def for_training(self) -> Envs:
+    def for_training(self) -> Envs | CompiledEnv:
         return make_envs(self._factory, self._config.num_envs, self._config.env_workers, self._time_limit)
 
-    def for_evaluation(self) -> Envs:
+    def for_evaluation(self) -> Envs | CompiledEnv:
         """One environment for each worker, so that none is stepped while it waits for a slower episode's end."""
         workers = min(self._config.env_workers, self._config.num_envs, self._config.eval_episodes)
         return make_envs(self._factory, max(workers, 1), workers, self._time_limit)
 
 
-def require_factory(env_fn: object, kwargs: dict[str, Any]) -> None:
+def naming_factory(config: Config, env_fn: EnvFactory | None) -> tuple[Config, tuple[str, ...]]:
+    """`config` as its run records it, and the keys in which a run to be resumed may differ."""
+    if not isinstance(config, Config):
+        raise InputError(f"config={config!r} is not a Config; pass the result of pathrl.load_config(...)")
+    if env_fn is None:
+        return config, ()
+    # Passing a factory again names it again, whatever it is now called.
+    return dataclasses.replace(config, env="", env_fn=reference_to(env_fn)), ("env_fn",)
+
+
+def _require_factory(env_fn: object, kwargs: dict[str, Any]) -> None:
     if not callable(env_fn):
         raise InputError(f"env_fn={env_fn} is not a function; pass one that makes a new environment on each call")
     try:

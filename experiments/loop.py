@@ -1,97 +1,75 @@
-"""The order of things in a run: collect, update, evaluate, log, checkpoint."""
+"""The order of things in a run, or in several that share a driver: train, evaluate, call back, log, checkpoint."""
 
-import dataclasses
+import contextlib
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from ..configs import Config
-from ..envs.base import Envs
-from ..trainers.callbacks import Callback, run_callbacks
-from ..trainers.checkpoints import Checkpoints
-from ..trainers.evaluation import episode_metrics, run_episodes
-from ..trainers.host_driver import HostDriver
-from ..utils.errors import RunError
+from ..trainers.driver import Driver
+from .run import Run, Watcher
 
 
-@dataclasses.dataclass
-class RunState:
-    """What a checkpoint keeps of the loop itself. Seconds add up over every resume."""
-
-    schedule_steps: int
-    logged_step: int = 0
-    metrics_bytes: int = 0
-    unlogged_row: dict[str, Any] | None = None  # an update whose evaluation was interrupted
-    evaluated_step: int = 0
-    eval_return: float | None = None
-    loop_seconds: float = 0.0
-    eval_seconds: float = 0.0
-    compile_seconds: float = 0.0
-    wall_seconds: float = 0.0
-
-
-@dataclasses.dataclass
 class TrainingLoop:
-    """`log(step, row)` records a row, and `save()` writes the latest checkpoint."""
+    """`runs` has an entry for each of the driver's learners; those that are None stay idle."""
 
-    config: Config
-    driver: HostDriver
-    eval_envs: Envs
-    state: RunState
-    checkpoints: Checkpoints
-    callbacks: Sequence[Callback]
-    should_stop: Callable[[], bool]
-    log: Callable[[int, dict[str, Any]], None]
-    save: Callable[[], None]
-    best_return: float | None
+    def __init__(self, driver: Driver, runs: Sequence[Run | None], should_stop: Callable[[], bool]) -> None:
+        self._driver, self._slots, self._should_stop = driver, runs, should_stop
+        self._runs = [run for run in runs if run is not None]
 
-    def run(self) -> bool:
-        """Trains to the end or until a callback stops it (True), or until `should_stop()` (False)."""
-        state, config = self.state, self.config
-        while state.logged_step < config.total_steps:
-            if state.unlogged_row is None and not self._collect_and_learn():
+    def run(self, compile_seconds: float, watcher: Watcher) -> None:
+        """Trains until every run has finished or failed, or until `should_stop()`. Saves those that did not fail."""
+        with contextlib.ExitStack() as stack:
+            for run in self._runs:
+                stack.enter_context(run.logging(compile_seconds, watcher))
+            self._counted = time.perf_counter()
+            while self._train_to_goals() and self._settle():
+                pass
+            self._count_seconds()
+            for run in self._runs:
+                if run.error is None:
+                    run.save()
+
+    def _train_to_goals(self) -> bool:
+        """Runs that arrive early wait for the rest, so that all are evaluated in one call."""
+        while any(goals := [run and run.goal for run in self._slots]):
+            if self._should_stop():
                 return False
-            step, row = self.driver.collector.steps, dict(state.unlogged_row or {})
-            last = step >= config.total_steps
-            if (last or self._passed(config.eval_every)) and not self._evaluate(row):
-                return False
-            stopped = run_callbacks(self.callbacks, step, row, self.driver.policy)
-            if stopped and state.evaluated_step != step and not self._evaluate(row):
-                return False
-            checkpoint_due = self._passed(config.checkpoint_every)
-            self.log(step, row)
-            state.logged_step, state.unlogged_row = step, None
-            if stopped or last:
-                break
-            if checkpoint_due:
-                self.save()
-        return True
+            for run, goal, advance in zip(
+                self._slots, goals, self._driver.advance(goals, self._should_stop), strict=True
+            ):
+                if run and goal:
+                    run.take(advance, goal)
+        return any(run.holding for run in self._runs)
 
-    def _passed(self, every: int) -> bool:
-        """Whether a multiple of `every` lies between the last row and this one."""
-        return every > 0 and self.driver.collector.steps // every > self.state.logged_step // every
-
-    def _collect_and_learn(self) -> bool:
-        ready = self.driver.collect(self.should_stop)
-        if ready:
-            self.state.unlogged_row = self.driver.learn(self.state.logged_step / self.state.schedule_steps)
-        return ready
-
-    def _evaluate(self, row: dict[str, Any]) -> bool:
-        step, policy, config = self.driver.collector.steps, self.driver.policy, self.config
-        started = time.perf_counter()
-        try:
-            episodes = run_episodes(self.eval_envs, policy, config.eval_episodes, config.seed, self.should_stop)
-        except RunError as error:
-            raise RunError(f"evaluating at step {step}: {error}") from error
-        self.state.eval_seconds += time.perf_counter() - started
-        if episodes is None:
+    def _settle(self) -> bool:
+        if not self._evaluate():
             return False
-        row |= episode_metrics("eval", episodes)
-        self.state.evaluated_step, self.state.eval_return = step, row["eval/return"]
-        if self.best_return is None or row["eval/return"] >= self.best_return:
-            self.best_return = row["eval/return"]
-            self.checkpoints.save(
-                "best", {"policy": policy.state_dict(), "step": step, "eval_return": self.best_return}
-            )
+        for run in self._runs:
+            if run.holding:
+                run.call_back()
+        if not self._evaluate():  # a callback that stops a run makes this its final policy
+            return False
+        self._count_seconds()
+        for run in self._runs:
+            if run.holding:
+                run.release()
         return True
+
+    def _evaluate(self) -> bool:
+        due = [(index, run) for index, run in enumerate(self._slots) if run and run.evaluation_due]
+        if not due:
+            return True
+        started = time.perf_counter()
+        results = self._driver.evaluate(self._should_stop)
+        seconds = time.perf_counter() - started
+        for run in self._runs:
+            run.state.eval_seconds += seconds
+        if results is None:
+            return False
+        for index, run in due:
+            run.record_evaluation(results[index])
+        return True
+
+    def _count_seconds(self) -> None:
+        before, self._counted = self._counted, time.perf_counter()
+        for run in self._runs:
+            run.state.loop_seconds += self._counted - before

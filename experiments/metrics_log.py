@@ -3,14 +3,16 @@
 import json
 import os
 import struct
+import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import google_crc32c
 from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.proto.summary_pb2 import Summary
+
+_encode = json.JSONEncoder(allow_nan=False).encode
 
 
 class MetricsLog:
@@ -22,14 +24,19 @@ class MetricsLog:
         self._file.seek(0, os.SEEK_END)
         now = time.time_ns()
         self._events = path.with_name(f"events.out.tfevents.{now // 10**9}.{now % 10**9:09}").open("wb")
-        self._write_event(file_version="brain.Event:2")
-        self._write_event(step=step + 1, session_log=SessionLog(status=SessionLog.START))  # hides dropped rows
+        self._write_event(Event(file_version="brain.Event:2"))
+        self._write_event(Event(step=step + 1, session_log=SessionLog(status=SessionLog.START)))  # hides dropped rows
 
-    def write(self, step: int, metrics: Mapping[str, float | None]) -> None:
-        self._file.write(json.dumps({"step": step, **metrics}, allow_nan=False).encode() + b"\n")
+    def write(self, rows: Iterable[tuple[int, Mapping[str, float | None]]]) -> None:
+        for step, metrics in rows:
+            self._file.write(_encode({"step": step, **metrics}).encode() + b"\n")
+            event = Event(step=step)
+            for name, value in metrics.items():
+                if value is not None:
+                    event.summary.value.add(tag=name, simple_value=value)
+            self._write_event(event)
         self._file.flush()
-        values = [Summary.Value(tag=name, simple_value=value) for name, value in metrics.items() if value is not None]
-        self._write_event(step=step, summary=Summary(value=values))
+        self._events.flush()
 
     def sync(self) -> int:
         """Makes the rows so far durable, and returns their size in bytes."""
@@ -40,12 +47,12 @@ class MetricsLog:
         self._file.close()
         self._events.close()
 
-    def _write_event(self, **fields: Any) -> None:
+    def _write_event(self, event: Any) -> None:
         """Frames one TFRecord. SummaryWriter would add a thread, and a record for every single number."""
-        event = Event(wall_time=time.time(), **fields).SerializeToString()
-        length = struct.pack("<Q", len(event))
-        self._events.write(length + _masked_crc(length) + event + _masked_crc(event))
-        self._events.flush()
+        event.wall_time = time.time()
+        data = event.SerializeToString()
+        length = struct.pack("<Q", len(data))
+        self._events.write(length + _masked_crc(length) + data + _masked_crc(data))
 
 
 def _masked_crc(data: bytes) -> bytes:
@@ -59,7 +66,21 @@ def read_rows(path: Path) -> Iterator[dict[str, Any]]:
         for line in file:
             try:
                 row = json.loads(line)
-            except ValueError:
+            except (ValueError, RecursionError):
                 continue
-            if isinstance(row, dict) and "step" in row:
+            if isinstance(row, dict) and finite_number(row.get("step")):
                 yield row
+
+
+def read_points(path: Path, *names: str) -> list[list[tuple[float, float]]]:
+    """For each metric of a metrics.jsonl, its steps and values."""
+    lines: list[list[tuple[float, float]]] = [[] for _ in names]
+    for row in read_rows(path):
+        for name, points in zip(names, lines, strict=True):
+            if finite_number(row.get(name)):
+                points.append((row["step"], row[name]))
+    return lines
+
+
+def finite_number(value: Any) -> bool:
+    return isinstance(value, int | float) and abs(value) <= sys.float_info.max

@@ -22,7 +22,7 @@ from ..trainers.checkpoints import Checkpoints
 from ..utils.errors import InputError
 from ..utils.files import PathLike, read_json, write_json
 
-_PACKAGES = ("jax", "jaxlib", "optax", "numpy", "gymnasium", "gym", "mujoco")
+_PACKAGES = ("jax", "jaxlib", "optax", "numpy", "gymnasium", "gym", "mujoco", "gymnax", "brax")
 
 
 class RunDirectory:
@@ -33,14 +33,15 @@ class RunDirectory:
         self.config = self.path / "config.json"
         self.metrics = self.path / "metrics.jsonl"
         self.summary = self.path / "summary.json"
+        self.clock = self.path / "clock.jsonl"
         self.curve = self.path / "curve.png"
         self.checkpoints = Checkpoints(self.path)
 
     @classmethod
-    def create_for(cls, config: Config) -> "RunDirectory":
+    def create_for(cls, config: Config, prefix: str = "") -> "RunDirectory":
         """A new directory under runs/, named after the algorithm, the environment and the time."""
         env = re.sub(r"[^A-Za-z0-9-]+", "-", config.env or config.env_fn or "").strip("-")[:60]
-        name = f"{config.algorithm}_{env}_{datetime.datetime.now():%Y%m%d-%H%M%S}"
+        name = f"{prefix}{config.algorithm}_{env}_{datetime.datetime.now():%Y%m%d-%H%M%S}"
         with _refusing_unwritable(Path("runs")):
             Path("runs").mkdir(exist_ok=True)
             for attempt in itertools.count(1):
@@ -71,6 +72,13 @@ class RunDirectory:
         values = read_json(self.config)
         RUN_FORMAT.check(values, self.config)
         return values
+
+    def summary_if_reached(self, steps: int) -> dict[str, Any] | None:
+        """The summary of a run that has finished at or past `steps`."""
+        if not (self.summary.exists() and self.checkpoints.path("latest").exists()):
+            return None
+        summary = read_json(self.summary)
+        return summary if isinstance(summary, dict) and summary.get("steps", 0) >= steps else None
 
     def require_same_run(self, config: Config, ignore: tuple[str, ...] = ()) -> None:
         """InputError unless the directory holds no run, or one that `config` resumes or extends."""

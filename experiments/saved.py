@@ -7,7 +7,9 @@ from typing import Any
 
 from ..configs._schema import RunSettings
 from ..envs.make import EnvFactory
+from ..envs.pure import CompiledEnv
 from ..trainers.checkpoints import CheckpointName
+from ..trainers.compiled_evaluation import run_compiled_episodes
 from ..trainers.evaluation import episode_metrics, run_episodes
 from ..trainers.policy import TrainedPolicy
 from ..utils.errors import InputError
@@ -53,7 +55,10 @@ def evaluate(
     with contextlib.closing(ConfiguredEnvs(config, env_fn).for_evaluation()) as envs:
         if envs.spaces != policy.spaces:
             raise InputError(f"the policy is for {policy.spaces}, not {envs.spaces}; use the run's environment")
-        played = run_episodes(envs, policy, config.eval_episodes, config.seed) or []
+        if isinstance(envs, CompiledEnv):
+            played = run_compiled_episodes(envs, policy, config.eval_episodes, config.seed, config.device)
+        else:
+            played = run_episodes(envs, policy, config.eval_episodes, config.seed) or []
     metrics, returns = episode_metrics("eval", played), [episode.total_reward for episode in played]
     return {
         "return_mean": metrics["eval/return"],

@@ -5,13 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ..utils.arrays import Array
-from ..utils.padding import length_mask
+from ..utils.errors import InputError
+from ..utils.padding import length_mask, round_length
 from ..utils.spans import copy_spans
 from ..utils.trees import Tree, tree_map
 from .replay_buffer import ReplayBuffer
 from .storage import allocate
 
 __all__ = ["PathBatch", "to_batch"]
+
+# A padded batch has this many times the buffer's slots. Two is the least that always fits.
+_PADDED_ROOM = 4
 
 
 class PathBatch(NamedTuple):
@@ -29,6 +33,15 @@ class PathBatch(NamedTuple):
     terminated: Array
     truncated: Array
     final_observations: Tree
+
+
+def batch_shape(buffer_size: int, time_limit: int | None, padded: bool, boundary: int = 1) -> tuple[int, int]:
+    """Rows and a length that fit whatever the buffer holds."""
+    if not padded:
+        return 1, buffer_size
+    if time_limit is None:
+        raise InputError("agent.layout=padded needs a time limit; set max_episode_steps, or agent.layout=packed")
+    return -(-_PADDED_ROOM * buffer_size // time_limit), round_length(time_limit, boundary)
 
 
 def to_batch(buffer: ReplayBuffer, rows: int | None = None, length: int | None = None) -> PathBatch:

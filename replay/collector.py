@@ -30,6 +30,12 @@ class Episode(NamedTuple):
     info: dict[str, float]
 
 
+def non_finite_step(what: str, env: int, episode_step: int, when: str) -> RunError:
+    return RunError(
+        f"environment {env} gave a non-finite {what} at step {episode_step} of its episode ({when} of the run)"
+    )
+
+
 class Collector(abc.ABC):
     """Records steps on a tape of `tape_length` steps for each environment; subclasses turn them into batches.
 
@@ -41,8 +47,7 @@ class Collector(abc.ABC):
         self.steps = 0
         self._draw_noise, self._seed, self._tape_length = draw_noise, seed, tape_length
         observation, flag = envs.spaces.blank_observations(1), np.zeros(1, bool)
-        action_space, number = envs.spaces.action, np.zeros(1, np.float32)
-        action = np.zeros(1, np.int32) if action_space.discrete else np.zeros((1, action_space.low.size), np.float32)
+        action, number = envs.spaces.action.blank_actions(1), np.zeros(1, np.float32)
         self._example = PathBatch(observation, action, number, number, flag, flag, observation)
         self._rows: PathBatch = allocate(self._example, envs.num_envs, tape_length)
         self._tape: PathBatch = tree_map(lambda leaf: leaf.swapaxes(0, 1), self._rows)  # a view, [T, N]
@@ -50,7 +55,7 @@ class Collector(abc.ABC):
         self._rewards = np.zeros((tape_length, envs.num_envs))  # float64, for the episodes' totals
         self._starts = [0] * envs.num_envs  # where each open episode began; negative on an earlier tape
         self._earlier_returns = [0.0] * envs.num_envs
-        self._to_env = action_space.action_converter()
+        self._to_env = envs.spaces.action.action_converter()
         self._episodes: list[Episode] = []
         self._start_tape()
         envs.reset(stream_seeds(seed, Stream.TRAIN_ENVS, envs.num_envs))
@@ -141,10 +146,7 @@ class Collector(abc.ABC):
                 raise self._non_finite(what, index)
 
     def _non_finite(self, what: str, index: int) -> RunError:
-        return RunError(
-            f"environment {index} gave a non-finite {what} at step {self._open_length(index)} of its episode "
-            f"(step {self.steps} of the run)"
-        )
+        return non_finite_step(what, index, self._open_length(index), f"step {self.steps}")
 
     def state_dict(self) -> dict[str, Tree]:
         return {

@@ -7,18 +7,14 @@ import numpy as np
 
 from ..envs.base import Envs, EpisodeEnd
 from ..utils.errors import InputError, RunError
-from ..utils.padding import round_length
 from ..utils.trees import Tree, tree_concatenate, tree_map, tree_take
-from .batch import PathBatch, to_batch
+from .batch import PathBatch, batch_shape, to_batch
 from .collector import Collector, DrawNoise
 from .replay_buffer import ReplayBuffer
 from .storage import allocate
 from .trajectory import Path
 
 _TAPE_LENGTH = 256
-
-# A padded batch has this many times the buffer's slots. Two is the least that always fits.
-_PADDED_ROOM = 4
 
 
 class PathCollector(Collector):
@@ -43,11 +39,7 @@ class PathCollector(Collector):
         limit = envs.time_limit
         if limit is not None and buffer_size <= limit:
             raise self._too_small(buffer_size, f"an episode of {limit} steps", limit + 1)
-        self._shape = 1, buffer_size
-        if padded and limit is None:
-            raise InputError("agent.layout=padded needs a time limit; set max_episode_steps, or agent.layout=packed")
-        if padded and limit is not None:
-            self._shape = -(-_PADDED_ROOM * buffer_size // limit), round_length(limit, boundary)
+        self._shape = batch_shape(buffer_size, limit, padded, boundary)
         super().__init__(envs, draw_noise, seed, _TAPE_LENGTH)
         self.buffer = ReplayBuffer(buffer_size, seed)
         self.buffer.init_buffers(self._example.observations, self._example.actions, self._example.rewards)

@@ -45,6 +45,11 @@ class Paths(NamedTuple):
     keep: bool
     layout: Literal["packed", "padded"]
 
+    @property
+    def collector_settings(self) -> dict[str, Any]:
+        sizes = {"collect_steps": self.collect_steps, "buffer_size": self.buffer_size}
+        return sizes | {"keep": self.keep, "padded": self.layout == "padded"}
+
 
 class Progress(NamedTuple):
     """`new_steps`: how many of the batch's steps, the last ones, are new. `fraction`: how far schedules have run."""

@@ -1,5 +1,6 @@
 """Where and how the jitted functions are compiled."""
 
+import contextlib
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import jax
 
 from ..utils.errors import InputError
+from ..utils.process import owns_process, usable_cores
 
 # Below this many weights, a round trip to an accelerator for each environment step costs more than it saves.
 _SMALL_POLICY = 1_000_000
@@ -16,16 +18,30 @@ _SMALL_POLICY = 1_000_000
 _CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
 
 
-def choose_device(name: str, policy_size: int) -> Any:
-    """The device for "cpu", "gpu" or "auto"; the last keeps a small policy on the CPU."""
-    if name == "auto":
-        return jax.devices("cpu" if policy_size < _SMALL_POLICY else None)[0]
+def choose_devices(name: str, host_policy_size: int | None = None) -> list[Any]:
+    """The devices for "cpu", "gpu" or "auto". The last keeps a small policy for host environments on the CPU."""
+    if name == "auto" and host_policy_size is not None and host_policy_size < _SMALL_POLICY:
+        name = "cpu"
+    if name == "cpu" and owns_process() and not jax.config.values["jax_platforms"]:
+        # Asking for any device starts every backend, which on a GPU takes seconds and claims its memory.
+        jax.config.update("jax_platforms", "cpu")
     try:
-        return jax.devices(name)[0]
+        return jax.local_devices(backend=None if name == "auto" else name)
     except RuntimeError:
         raise InputError(
             f"device={name} is not available; set device=auto, or in pathrl's folder run: pip install '.[cuda]'"
         ) from None
+
+
+def use_cores_as_devices() -> None:
+    """Gives JAX a CPU device for each core, unless the user has chosen a number or JAX has already started.
+
+    Small matrix products gain nothing from threads, so runs that each have a core go faster.
+    """
+    chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")
+    if owns_process() and not chosen:
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", usable_cores())
 
 
 def acts_with_numpy(device: Any) -> bool:
@@ -52,7 +68,7 @@ def compile_in_background(lowered: Any, device: Any, runs_once: bool = False) ->
     if device.platform == "cpu":
         options = {"xla_backend_optimization_level": 0} if runs_once else dict(_CPU_OPTIONS)
         # XLA splits a program 32 ways for parallel code generation; parts beyond the cores only add overhead.
-        options["xla_cpu_parallel_codegen_split_count"] = min(os.cpu_count() or 1, 32)
+        options["xla_cpu_parallel_codegen_split_count"] = min(usable_cores(), 32)
 
     def run() -> Any:
         try:

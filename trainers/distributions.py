@@ -11,6 +11,9 @@ import numpy as np
 from ..envs.spaces import ArraySpace
 from ..utils.arrays import Array, namespace
 
+NoiseSource = np.random.Generator | jax.Array
+"""A NumPy generator on the host, or a key under `jit`."""
+
 Sample = Callable[[Array, Array], Array]
 """From the outputs and their noise to actions; the most likely ones if the noise is None."""
 
@@ -24,8 +27,10 @@ class Categorical:
     def init_log_std(self, std: Array) -> None:
         return None
 
-    def draw_noise(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        return generator.gumbel(size=(*shape, self.size)).astype(np.float32)
+    def draw_noise(self, source: NoiseSource, shape: tuple[int, ...]) -> Array:
+        if isinstance(source, np.random.Generator):
+            return source.gumbel(size=(*shape, self.size)).astype(np.float32)
+        return jax.random.gumbel(source, (*shape, self.size), jnp.float32)
 
     def sampler(self, log_std: Array) -> Sample:
         """By the Gumbel-max trick."""
@@ -57,8 +62,10 @@ class Gaussian:
     def init_log_std(self, std: Array) -> Array:
         return jnp.full(self.size, jnp.log(std), jnp.float32)
 
-    def draw_noise(self, generator: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        return generator.standard_normal((*shape, self.size), np.float32)
+    def draw_noise(self, source: NoiseSource, shape: tuple[int, ...]) -> Array:
+        if isinstance(source, np.random.Generator):
+            return source.standard_normal((*shape, self.size), np.float32)
+        return jax.random.normal(source, (*shape, self.size), jnp.float32)
 
     def sampler(self, log_std: Array) -> Sample:
         """Samples are not clipped to the bounds."""

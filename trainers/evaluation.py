@@ -58,7 +58,7 @@ def _play_round(
         if should_stop():
             return None
         if not all_finite(envs.observations):
-            raise RunError(f"an environment gave a non-finite observation at step {length} of an evaluation episode")
+            raise non_finite_in_evaluation("observation", length)
         actions = policy.act(envs.observations)
         step = envs.step(actions.copy())
         _record(trajectories, actions, step, envs.observations)
@@ -68,14 +68,23 @@ def _play_round(
             if end.env < count and end.env not in finished:
                 finished[end.env] = Episode(float(totals[end.env]), length, end.info)
         if envs.time_limit is None and length == MAX_UNLIMITED_STEPS and len(finished) < count:
-            warnings.warn(
-                f"an evaluation episode was cut at {length} steps; set max_episode_steps to choose the limit",
-                stacklevel=2,
-            )
+            warn_of_cut_episode()
             finished = {index: Episode(float(totals[index]), length, {}) for index in range(count)} | finished
     if not all(math.isfinite(episode.total_reward) for episode in finished.values()):
-        raise RunError("an environment gave a non-finite reward in an evaluation episode")
+        raise non_finite_in_evaluation("reward")
     return [finished[index] for index in range(count)]
+
+
+def non_finite_in_evaluation(what: str, step: int | None = None) -> RunError:
+    where = "in" if step is None else f"at step {step} of"
+    return RunError(f"an environment gave a non-finite {what} {where} an evaluation episode")
+
+
+def warn_of_cut_episode() -> None:
+    warnings.warn(
+        f"an evaluation episode was cut at {MAX_UNLIMITED_STEPS} steps; set max_episode_steps to choose the limit",
+        stacklevel=3,
+    )
 
 
 def _record(trajectories: list[Trajectory], actions: np.ndarray, step: Step, observations: Tree) -> None:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -13,45 +13,67 @@ from ..envs.base import Envs
 from ..replay.collector import Act, Collector, RolloutCollector
 from ..replay.path_collector import PathCollector
 from ..utils.errors import InputError, RunError
-from ..utils.seeding import Stream, stream_seeds
+from ..utils.pytrees import named_leaves
+from ..utils.seeding import Stream, stream_key
 from ..utils.trees import Tree, all_finite
 from .algorithm import AgentConfig, Algorithm, Progress, Rollouts
-from .compilation import acts_with_numpy, choose_device, compile_in_background
-from .evaluation import episode_metrics
+from .compilation import acts_with_numpy, choose_devices, compile_in_background
+from .driver import Advance, Goal, Row, diverged, saved_learner
+from .evaluation import episode_metrics, run_episodes
 from .numpy_actor import numpy_actor
 from .policy import PolicyParams, TrainedPolicy
 
 
-class HostDriver:
-    """Alternates `collect` and `learn`. Each function is compiled once, ahead of time, for fixed shapes."""
+class HostPrograms:
+    """An algorithm's functions, compiled once for fixed shapes. They serve any seed and any traced values."""
 
-    def __init__(self, config: AgentConfig, envs: Envs, seed: int, device: str = "auto", boundary: int = 1) -> None:
+    def __init__(self, config: AgentConfig, algorithm: Algorithm, collector: Collector, device: str) -> None:
+        key, init, envs = np.zeros(2, np.uint32), jax.jit(algorithm.init), collector.envs
+        state = init.eval_shape(config, key)
+        actor = jax.eval_shape(algorithm.policy_params, state)
+        self.device = choose_devices(device, sum(leaf.size for leaf in jax.tree.leaves(actor)))[0]
+        with jax.default_device(self.device):
+            config = jax.device_put(config, self.device)
+            self.init = compile_in_background(init.lower(config, key), self.device, runs_once=True)
+            progress = Progress(np.int32(0), np.float32(0))
+            self.update = self._compile(algorithm.update, config, state, collector.blank_batch(), progress)
+            self.act = None
+            if not acts_with_numpy(self.device):
+                noise = algorithm.policy.distribution.draw_noise(np.random.default_rng(0), (envs.num_envs,))
+                self.act = self._compile(algorithm.act, state, envs.observations, noise).result()
+
+    def _compile(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        return compile_in_background(jax.jit(function).lower(*arguments), self.device)
+
+
+class HostDriver:
+    """Alternates `collect` and `learn`. `programs` may come from a driver with the same static settings."""
+
+    def __init__(
+        self,
+        config: AgentConfig,
+        envs: Envs,
+        seed: int,
+        device: str = "auto",
+        boundary: int = 1,
+        programs: HostPrograms | None = None,
+    ) -> None:
         self.algorithm = config.build(envs.spaces)
-        self.collector = _make_collector(self.algorithm, envs, seed, boundary)
+        self.collector = make_collector(self.algorithm, envs, seed, boundary)
         self.updates = 0
-        self._envs = envs
-        started = time.perf_counter()
-        key = np.array(stream_seeds(seed, Stream.LEARNER, 2), np.uint32)
-        init = jax.jit(self.algorithm.init)
-        blank_state = init.eval_shape(config, key)
-        actor = jax.eval_shape(self.algorithm.policy_params, blank_state)
-        self._device = choose_device(device, sum(leaf.size for leaf in jax.tree.leaves(actor)))
-        with jax.default_device(self._device):
-            self._config = jax.device_put(config, self._device)
-            compiled_init = compile_in_background(init.lower(self._config, key), self._device, runs_once=True)
-            batch, progress = self.collector.blank_batch(), Progress(np.int32(0), np.float32(0))
-            self._update = self._compile(self.algorithm.update, self._config, blank_state, batch, progress)
-            self._device_act = None
-            if not acts_with_numpy(self._device):
-                noise = self.algorithm.policy.distribution.draw_noise(np.random.default_rng(0), (envs.num_envs,))
-                self._device_act = self._compile(self.algorithm.act, blank_state, envs.observations, noise).result()
-            self._adopt(compiled_init.result()(self._config, key))
-        self._compile_started = started
+        self._envs, self._compile_started = envs, time.perf_counter()
+        self.programs = programs or HostPrograms(config, self.algorithm, self.collector, device)
+        self._config = jax.device_put(config, self.programs.device)
+        state = self.programs.init.result()(self._config, stream_key(seed, Stream.LEARNER))
+        self._adopt(state, jax.tree.map(np.asarray, state))
 
     def finish_compiling(self) -> float:
-        """Waits for `update`, which compiles in the background. Returns the seconds since compiling began."""
-        self._update.result()
+        self.programs.update.result()
         return time.perf_counter() - self._compile_started
+
+    @property
+    def steps(self) -> int:
+        return self.collector.steps
 
     @property
     def policy(self) -> TrainedPolicy:
@@ -66,27 +88,22 @@ class HostDriver:
         """Makes one update, `fraction` of the way through the schedules, and returns its metrics."""
         batch, new_steps = self.collector.take_batch()
         progress = Progress(np.int32(new_steps), np.float32(fraction))
-        state, device_metrics, _ = self._update.result()(self._config, self.state, batch, progress)
+        state, device_metrics, _ = self.programs.update.result()(self._config, self.state, batch, progress)
         metrics = {name: np.asarray(value).item() for name, value in device_metrics.items()}
+        on_host = jax.tree.map(np.asarray, state)
         broken = [name for name, value in metrics.items() if not math.isfinite(value)]
-        if broken or not all(all_finite(np.asarray(leaf)) for leaf in jax.tree.leaves(state)):
-            raise RunError(
-                f"update {self.updates + 1} (step {self.collector.steps} of the run) gave non-finite "
-                f"{', '.join(broken) or 'parameters'}; lower the learning rates, or scale the rewards down"
-            )
-        self._adopt(state)
+        if broken or not all(map(all_finite, jax.tree.leaves(on_host))):
+            raise diverged(self.updates + 1, self.steps, broken)
+        self._adopt(state, on_host)
         self.updates += 1
         return episode_metrics("train", self.collector.take_episodes()) | metrics
 
-    def _compile(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        return compile_in_background(jax.jit(function).lower(*arguments), self._device)
-
-    def _adopt(self, state: Any) -> None:
+    def _adopt(self, state: Any, on_host: Any) -> None:
         self.state: Any = state
-        self._policy_params: PolicyParams = self.algorithm.policy_params(jax.tree.map(np.asarray, state))
+        self._policy_params: PolicyParams = self.algorithm.policy_params(on_host)
 
     def _actor(self) -> Act:
-        state, device_act = self.state, self._device_act
+        state, device_act = self.state, self.programs.act
         if device_act is None:
             return numpy_actor(self.algorithm.policy, self._policy_params, self._envs.num_envs)
         return lambda observations, noise: np.asarray(device_act(state, observations, noise)[0])
@@ -94,48 +111,50 @@ class HostDriver:
     def state_dict(self) -> dict[str, Tree]:
         return {
             "policy": self.policy.state_dict(),
-            "learner": {name: np.asarray(leaf) for name, leaf in _named_leaves(self.state).items()},
+            "learner": {name: np.asarray(leaf) for name, leaf in named_leaves(self.state).items()},
             "collector": self.collector.state_dict(),
-            "step": self.collector.steps,
+            "step": self.steps,
             "updates": self.updates,
             "num_envs": self._envs.num_envs,
         }
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """InputError, before any change, if `saved` is from other environments or another kind of learner."""
-        theirs = saved["num_envs"], TrainedPolicy.from_state_dict(saved["policy"]).spaces
-        if theirs != (ours := (self._envs.num_envs, self._envs.spaces)):
-            raise InputError(
-                f"the checkpoint is for {theirs[0]} environments with {theirs[1]}, not {ours[0]} with {ours[1]}; "
-                "use the same environment, or another directory"
-            )
-        shapes = {name: leaf.shape for name, leaf in _named_leaves(self.state).items()}
-        if shapes != {name: leaf.shape for name, leaf in saved["learner"].items()}:
-            raise InputError(
-                "the checkpoint holds other networks or optimisers; use the same settings, or another directory"
-            )
-        state = jax.tree.unflatten(jax.tree.structure(self.state), [saved["learner"][name] for name in shapes])
+        if "collector" not in saved:
+            raise InputError("the checkpoint is of a compiled environment; use the same one, or another directory")
+        state = saved_learner(saved, self.state, self._envs.num_envs, self._envs.spaces)
         self.collector.load_state_dict(saved["collector"])
-        self._adopt(jax.device_put(state, self._device))
+        self._adopt(jax.device_put(state, self.programs.device), state)
         self.updates = saved["updates"]
 
 
-def _named_leaves(state: Any) -> dict[str, Any]:
-    leaves = jax.tree.leaves_with_path(state)
-    return {jax.tree_util.keystr(path, simple=True, separator="-"): leaf for path, leaf in leaves}
+class HostTraining:
+    """A `HostDriver` and its evaluation environments, as the training loop's `Driver`."""
+
+    def __init__(self, driver: HostDriver, eval_envs: Envs, eval_episodes: int, seed: int) -> None:
+        self._driver, self._evaluation = driver, (eval_envs, eval_episodes, seed)
+        self.learners = [driver]
+
+    def finish_compiling(self) -> float:
+        return self._driver.finish_compiling()
+
+    def advance(self, goals: Sequence[Goal | None], should_stop: Callable[[], bool]) -> list[Advance]:
+        (goal,), driver = goals, self._driver
+        if goal is None or not driver.collect(should_stop):
+            return [Advance([])]
+        return [Advance([(driver.steps, driver.learn(goal.start / goal.schedule_steps))])]
+
+    def evaluate(self, should_stop: Callable[[], bool]) -> Sequence[Row | RunError] | None:
+        envs, count, seed = self._evaluation
+        try:
+            episodes = run_episodes(envs, self._driver.policy, count, seed, should_stop)
+        except RunError as error:
+            return [error]
+        return None if episodes is None else [episode_metrics("eval", episodes)]
 
 
-def _make_collector(algorithm: Algorithm, envs: Envs, seed: int, boundary: int) -> Collector:
-    store, draw_noise = (algorithm.store(envs.num_envs, envs.time_limit), algorithm.policy.distribution.draw_noise)
+def make_collector(algorithm: Algorithm, envs: Envs, seed: int, boundary: int = 1) -> Collector:
+    store, draw_noise = algorithm.store(envs.num_envs, envs.time_limit), algorithm.policy.distribution.draw_noise
     if isinstance(store, Rollouts):
         return RolloutCollector(envs, draw_noise, seed, store.steps)
-    return PathCollector(
-        envs,
-        draw_noise,
-        seed,
-        collect_steps=store.collect_steps,
-        buffer_size=store.buffer_size,
-        keep=store.keep,
-        padded=store.layout == "padded",
-        boundary=boundary,
-    )
+    return PathCollector(envs, draw_noise, seed, **store.collector_settings, boundary=boundary)

@@ -87,6 +87,10 @@ class TrainedPolicy:
         scaling = self._params.scaling
         return {**self._params._asdict(), "scaling": scaling and scaling._asdict()}
 
+    def unpack(self) -> tuple[Policy, PolicyParams]:
+        """The pure functions and their parameters, for acting under `jit`."""
+        return self._policy, self._params
+
     @property
     def spaces(self) -> Spaces:
         return self._policy.spaces

@@ -1,6 +1,8 @@
 """Imports that happen late: heavy names, optional extras and the user's own modules."""
 
+import contextlib
 import importlib
+import io
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -24,6 +26,15 @@ def lazy_exports(package: str, **homes: str) -> Callable[[str], Any]:
 
 def missing_extra(what: str, extra: str) -> InputError:
     return InputError(f"{what} needs the {extra!r} extra; in pathrl's folder, run: pip install '.[{extra}]'")
+
+
+def import_extra(module: str, what: str, extra: str) -> Any:
+    """Imports an optional module, without the notices that some of them print."""
+    try:
+        with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
+            return importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(what, extra) from error
 
 
 def import_user_module(name: str) -> ModuleType:

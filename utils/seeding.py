@@ -21,6 +21,11 @@ def stream_seeds(seed: int, stream: Stream, count: int, position: int = 0) -> li
     return (sequence.generate_state(count) >> 1).tolist()
 
 
+def stream_key(seed: int, stream: Stream) -> np.ndarray:
+    """A JAX random key, as its two raw words."""
+    return np.array(stream_seeds(seed, stream, 2), np.uint32)
+
+
 def stream_generator(seed: int, stream: Stream, position: int = 0) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, position)))
 

@@ -1,0 +1,84 @@
+"""gymnax environments as `PureEnv`."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+from ..utils.errors import InputError, one_line, suggest
+from ..utils.imports import import_extra
+from .pure import PureEnv
+
+_BOOKKEEPING = ("discount", "terminated", "truncated", "final_observation")
+
+
+def make_gymnax(name: str, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
+    """An environment and its parameters. Keywords that name a parameter set it; the rest go to the constructor."""
+    gymnax = _import_gymnax()
+    if name not in gymnax.registered_envs:
+        fix = suggest(name, gymnax.registered_envs, "use an id in gymnax.registered_envs")
+        raise InputError(f"unknown gymnax environment {name!r}; {fix}")
+    try:
+        try:
+            return gymnax.make(name, **kwargs)
+        except TypeError:
+            fields = {field.name for field in dataclasses.fields(gymnax.make(name)[1])}
+        env, params = gymnax.make(name, **{key: value for key, value in kwargs.items() if key not in fields})
+        return env, params.replace(**{key: value for key, value in kwargs.items() if key in fields})
+    except Exception as error:
+        raise InputError(f"cannot make {name} ({one_line(error)}); check env_kwargs={dict(kwargs)}") from error
+
+
+def from_gymnax(env: Any, params: Any = None, time_limit: int | None = None) -> PureEnv:
+    base = _import_gymnax().environments.environment.Environment
+    params = env.default_params if params is None else params
+    if time_limit is not None:
+        params = params.replace(max_steps_in_episode=time_limit)
+    # gymnax's own `step` also computes a reset, every time. Only a wrapper or an override makes it necessary.
+    bare = getattr(type(env), "step", None) is base.step
+
+    def reset(key: Any) -> tuple[Any, Any]:
+        observation, state = env.reset(key, params)
+        return state, observation
+
+    def step(key: Any, state: Any, action: Any) -> tuple[Any, ...]:
+        if bare:
+            observation, state, reward, terminated, info = env.step_env(key, state, action, params)
+            truncated = env.is_truncated(state, params)
+        else:
+            _, state, reward, terminated, truncated, info = env.step(key, state, action, params)
+            observation = info["final_observation"]
+        numbers = {name: value for name, value in info.items() if name not in _BOOKKEEPING}
+        return state, observation, reward, terminated, truncated, numbers
+
+    observation = jax.eval_shape(reset, np.zeros(2, np.uint32))[1]
+    return PureEnv(
+        reset=reset,
+        step=step,
+        observation_space=_fitted_space(env.observation_space(params), observation),
+        action_space=_gymnasium_space(env.action_space(params)),
+        time_limit=int(params.max_steps_in_episode),
+    )
+
+
+def _import_gymnax() -> Any:
+    gymnax = import_extra("gymnax", "env_backend=gymnax", "gymnax")
+    if not hasattr(gymnax.environments.environment.Environment, "is_truncated"):
+        raise InputError("this gymnax cannot tell truncation from termination; run: pip install 'gymnax>=1.1'")
+    return gymnax
+
+
+def _gymnasium_space(space: Any) -> Any:
+    return _import_gymnax().environments.spaces.gymnax_space_to_gym_space(space)
+
+
+def _fitted_space(space: Any, observation: Any) -> Any:
+    """Some environments declare another dtype than they return; what they return wins."""
+    declared = _gymnasium_space(space)
+    if isinstance(declared, gymnasium.spaces.Box) and getattr(observation, "shape", None) == declared.shape:
+        if observation.dtype.kind == "f" and declared.dtype.kind != "f":  # type: ignore[union-attr]
+            return gymnasium.spaces.Box(declared.low.astype(np.float32), declared.high.astype(np.float32))
+    return declared

@@ -1,0 +1,158 @@
+"""Environments made of pure JAX functions, and the checked form in which the compiled driver steps them."""
+
+import dataclasses
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..utils.arrays import Array
+from ..utils.errors import InputError, one_line
+from ..utils.pytrees import from_named, named_leaves, named_shapes, tree_bytes
+from ..utils.trees import Tree
+from .spaces import ArraySpace, Spaces, map_space, read_spaces
+
+__all__ = ["PureEnv"]
+
+_KEY = jax.ShapeDtypeStruct((2,), np.uint32)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PureEnv:
+    """One environment as two functions that JAX can trace. pathrl batches it, resets it and applies `time_limit`.
+
+    Attributes:
+        reset: `key -> (state, observation)`. The state is any pytree of arrays.
+        step: `(key, state, action) -> (state, observation, reward, terminated, truncated)`, and optionally a
+            sixth value, a dict of numbers. It must not reset itself.
+        observation_space, action_space: Gymnasium spaces.
+        time_limit: episodes are truncated after this many steps.
+    """
+
+    reset: Callable[[Array], tuple[Tree, Tree]]
+    step: Callable[[Array, Tree, Array], tuple[Any, ...]]
+    observation_space: Any
+    action_space: Any
+    time_limit: int | None = None
+
+
+class Outcome(NamedTuple):
+    """What one step led to, before any reset. With both flags raised, only `terminated` is kept."""
+
+    state: dict[str, Array]
+    observation: Tree
+    reward: Array
+    terminated: Array
+    truncated: Array
+    info: dict[str, Array]
+
+
+class CompiledEnv:
+    """A `PureEnv` whose results have fixed shapes and dtypes. Its state is plain arrays by name, ready to save."""
+
+    def __init__(self, env: PureEnv, time_limit: int | None = None) -> None:
+        limit = env.time_limit if time_limit is None else time_limit
+        if limit is not None and not (isinstance(limit, numbers.Integral) and 0 < int(limit) < 2**31):
+            raise InputError(f"the time limit {limit!r} is not allowed; use a whole number from 1 to {2**31 - 1}")
+        self.time_limit = None if limit is None else int(limit)
+        declared = read_spaces(env.observation_space, env.action_space)
+        self.spaces = Spaces(*map_space(_in_jax_dtype, tuple(declared)))
+        self._to_env = self.spaces.action.action_converter(jnp)
+        # Jitted so that each is traced once, however many programs use it.
+        self._reset, self._step = jax.jit(lambda key: env.reset(key)), jax.jit(lambda *given: env.step(*given))
+        try:
+            self._state = self._settled_state()
+            state = jax.eval_shape(self.reset, _KEY)[0]
+            outcome = jax.eval_shape(self.step, _KEY, state, self.spaces.action.blank_actions(), np.int32(0))
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"the environment cannot be compiled ({one_line(error)[:400]}); write reset(key) -> (state, "
+                "observation) and step(key, state, action) -> (state, observation, reward, terminated, truncated) in JAX"
+            ) from error
+        self.info_names = tuple(outcome.info)
+        self.state_bytes = tree_bytes((state, outcome.observation))
+
+    def reset(self, key: Array) -> tuple[dict[str, Array], Tree]:
+        state, observation = self._reset(key)
+        return self._pack(state), self._observation(observation)
+
+    def step(self, key: Array, state: dict[str, Array], action: Array, steps_before: Array) -> Outcome:
+        """`action` is in the policy's units, and `steps_before` is the length of the episode so far."""
+        after, observation, reward, terminated, truncated, *rest = self._step(
+            key, self._unpack(state), self._to_env(action[None])[0]
+        )
+        terminated, truncated = _scalar("terminated", terminated) != 0, _scalar("truncated", truncated) != 0
+        if self.time_limit is not None:
+            truncated |= steps_before + 1 >= self.time_limit
+        found = rest[0].items() if rest and isinstance(rest[0], Mapping) else ()
+        info = {str(name): jnp.float32(x) for name, x in found if isinstance(x, jax.Array) and not x.shape}
+        reward = _scalar("reward", reward).astype(jnp.float32)
+        return Outcome(
+            self._pack(after), self._observation(observation), reward, terminated, truncated & ~terminated, info
+        )
+
+    def close(self) -> None:
+        """There is nothing to release."""
+
+    def _settled_state(self) -> Tree:
+        """The state's shapes, in dtypes that hold what both functions return: `reset` often gives a bare 0."""
+        state, _ = self._reset.eval_shape(_KEY)
+        action = jax.ShapeDtypeStruct(self.spaces.action.shape, self.spaces.action.dtype)
+        after = self._step.eval_shape(_KEY, state, action)[0]
+        first, second = named_shapes(state), named_shapes(after)
+        if first != second:
+            raise InputError(f"reset gives a state of shapes {first} and step gives {second}; make them agree")
+
+        def settle(one: Any, other: Any) -> Any:
+            dtype = one.dtype if one.dtype == other.dtype else jnp.result_type(one, other)
+            return jax.ShapeDtypeStruct(one.shape, dtype)
+
+        return jax.tree.map(settle, state, after)
+
+    def _pack(self, state: Tree) -> dict[str, Array]:
+        def plain(like: Any, leaf: Array) -> Array:
+            return jax.random.key_data(leaf) if _is_key(like) else jnp.asarray(leaf).astype(like.dtype)
+
+        return named_leaves(jax.tree.map(plain, self._state, state))
+
+    def _unpack(self, arrays: dict[str, Array]) -> Tree:
+        def typed(like: Any, leaf: Array) -> Array:
+            return jax.random.wrap_key_data(leaf) if _is_key(like) else leaf
+
+        return jax.tree.map(typed, self._state, from_named(self._state, arrays))
+
+    def _observation(self, observation: Tree) -> Tree:
+        def convert(space: ArraySpace, given: Array) -> Array:
+            given = jnp.asarray(given)
+            if given.shape != space.shape or (given.dtype.kind == "f" and space.dtype.kind != "f"):
+                raise InputError(
+                    f"the observation does not match the observation space: it has {given.dtype}{list(given.shape)} "
+                    f"in place of {space}; correct one of them"
+                )
+            return given.astype(space.dtype)
+
+        return map_space(convert, self.spaces.observation, observation)
+
+
+def _in_jax_dtype(space: ArraySpace) -> ArraySpace:
+    dtype = jax.dtypes.canonicalize_dtype(space.dtype)
+    low, high = space.low, space.high
+    if dtype != space.dtype and dtype.kind != "f":
+        low, high = (np.clip(bound, np.iinfo(dtype).min, np.iinfo(dtype).max) for bound in (low, high))
+    with np.errstate(over="ignore"):
+        return ArraySpace(space.discrete, np.array(low).astype(dtype), np.array(high).astype(dtype))
+
+
+def _is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _scalar(name: str, value: Array) -> Array:
+    if jnp.size(value) != 1:
+        raise InputError(f"the environment gave {name} of shape {jnp.shape(value)}; make it return one number")
+    return jnp.reshape(value, ())

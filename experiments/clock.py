@@ -1,0 +1,35 @@
+"""clock.jsonl: how long a run had taken by some of its steps. Times would keep metrics.jsonl from repeating exactly."""
+
+import json
+from pathlib import Path
+
+from .metrics_log import finite_number, read_rows
+
+_SECONDS_BETWEEN_ROWS = 0.5
+
+
+class ClockLog:
+    def __init__(self, path: Path) -> None:
+        self._path, self._latest = path, float("-inf")
+        if path.exists() and not path.read_bytes().endswith(b"\n"):
+            self._append("")  # a crash tore the last row
+
+    def note(self, step: int, wall_seconds: float, always: bool = False) -> None:
+        if always or wall_seconds - self._latest >= _SECONDS_BETWEEN_ROWS:
+            self._latest = wall_seconds
+            self._append(json.dumps({"step": step, "wall_seconds": round(wall_seconds, 3)}))
+
+    def _append(self, line: str) -> None:
+        with self._path.open("a") as file:
+            file.write(line + "\n")
+
+
+def read_clock(path: Path) -> list[tuple[float, float]]:
+    """Steps and seconds, in order. Where a run went back to a checkpoint, the later rows count."""
+    points: list[tuple[float, float]] = []
+    for row in read_rows(path) if path.exists() else ():
+        if finite_number(row.get("wall_seconds")):
+            while points and points[-1][0] >= row["step"]:
+                points.pop()
+            points.append((row["step"], row["wall_seconds"]))
+    return points

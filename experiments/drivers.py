@@ -1,0 +1,79 @@
+"""The right driver for a config's environment."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..configs import Config
+from ..envs.base import Envs
+from ..envs.make import EnvFactory
+from ..envs.pure import CompiledEnv
+from ..trainers.compilation import choose_devices, enable_compilation_cache
+from ..trainers.compiled_driver import CompiledDriver, CompiledPrograms
+from ..trainers.compiled_training import CompiledTraining
+from ..trainers.driver import Driver
+from ..trainers.host_driver import HostDriver, HostPrograms, HostTraining, make_collector
+from ..trainers.placement import Placement
+from .environments import ConfiguredEnvs
+
+
+class Drivers:
+    """Makes drivers for configs that differ from `config` only in seed and traced values. They share programs."""
+
+    def __init__(self, config: Config, env_fn: EnvFactory | None = None) -> None:
+        self._config, self._environments = config, ConfiguredEnvs(config, env_fn)
+        self._training: CompiledTraining | None = None
+        self._host_programs: HostPrograms | None = None
+        self._compiled_programs: CompiledPrograms | None = None
+
+    def check(self) -> int | None:
+        """InputError if no run could start. For a compiled environment, returns the bytes that one run needs."""
+        config = self._config
+        with self._host_envs() as envs:
+            if envs is not None:
+                make_collector(config.agent.build(envs.spaces), envs, config.seed)
+        if config.device == "gpu":
+            choose_devices(config.device)
+        return self._training and self._training.bytes_per_run()
+
+    def devices(self) -> list[Any]:
+        """Those that runs on a compiled environment can be spread over."""
+        return choose_devices(self._config.device)
+
+    @contextlib.contextmanager
+    def driver(self, configs: Sequence[Config], width: int = 1) -> Iterator[Driver]:
+        """One config for a host environment; for a compiled one, `width` for each device to be used."""
+        enable_compilation_cache()
+        with self._host_envs() as envs:
+            if envs is None:
+                yield self._compiled_driver(configs, width)
+                return
+            (config,) = configs
+            with contextlib.closing(self._environments.for_evaluation()) as eval_envs:
+                assert not isinstance(eval_envs, CompiledEnv)
+                driver = HostDriver(config.agent, envs, config.seed, config.device, programs=self._host_programs)
+                self._host_programs = driver.programs
+                yield HostTraining(driver, eval_envs, config.eval_episodes, config.seed)
+
+    @contextlib.contextmanager
+    def _host_envs(self) -> Iterator[Envs | None]:
+        """None for a compiled environment, which is made only once."""
+        if self._training is None:
+            envs = self._environments.for_training()
+            if not isinstance(envs, CompiledEnv):
+                with contextlib.closing(envs):
+                    yield envs
+                return
+            started = time.perf_counter()
+            self._training = CompiledTraining(self._config.agent, envs, self._config.num_envs)
+            self._tracing_seconds = time.perf_counter() - started
+        yield None
+
+    def _compiled_driver(self, configs: Sequence[Config], width: int) -> Driver:
+        assert self._training is not None
+        started, self._tracing_seconds = time.perf_counter() - self._tracing_seconds, 0.0
+        placement = Placement(tuple(self.devices()[: len(configs) // width]), width)
+        if self._compiled_programs is None or self._compiled_programs.placement != placement:
+            self._compiled_programs = CompiledPrograms(self._training, placement, self._config.eval_episodes)
+        return CompiledDriver(self._compiled_programs, [c.agent for c in configs], [c.seed for c in configs], started)

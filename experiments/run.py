@@ -1,0 +1,180 @@
+"""One run's own part of the training loop: what is due, and what it logs and saves."""
+
+import contextlib
+import dataclasses
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from ..configs import Config
+from ..trainers.callbacks import Callback, run_callbacks
+from ..trainers.driver import Advance, Goal, Learner, Row
+from ..utils.errors import InputError, RunError
+from ..utils.files import write_json
+from .clock import ClockLog
+from .curve import Curve
+from .metrics_log import MetricsLog
+from .run_directory import RunDirectory
+
+Watcher = Callable[["Run", int, Row], None]
+"""Is told of each row that a run logs, and its step."""
+
+
+@dataclasses.dataclass
+class RunState:
+    """What a checkpoint keeps of the loop itself. Seconds add up over every resume."""
+
+    schedule_steps: int
+    logged_step: int = 0
+    metrics_bytes: int = 0
+    unlogged_row: dict[str, Any] | None = None  # an update whose evaluation was interrupted
+    evaluated_step: int = 0
+    eval_return: float | None = None
+    loop_seconds: float = 0.0
+    eval_seconds: float = 0.0
+    compile_seconds: float = 0.0
+    wall_seconds: float = 0.0
+
+
+class Run:
+    """One process's share of a run, in a directory that it has locked. Making one loads the latest checkpoint.
+
+    An update at which something is due is held back until it has been evaluated and shown to the callbacks.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        directory: RunDirectory,
+        learner: Learner,
+        started: float,
+        callbacks: Sequence[Callback] = (),
+    ) -> None:
+        self.config, self.directory, self.learner, self._callbacks = config, directory, learner, callbacks
+        self.title = f"{config.algorithm.upper()} on {config.env or config.env_fn}"
+        self.state = RunState(config.schedule_steps or config.total_steps)
+        self.error: RunError | None = None
+        saved = directory.checkpoints.load("latest")
+        if saved is not None:
+            if "run" not in saved:
+                raise InputError(f"{directory.path} holds a checkpoint of AwrTrainer; choose another workdir")
+            learner.load_state_dict(saved)
+            self.state = RunState(**saved["run"])
+        elif directory.summary.exists():
+            raise InputError(
+                f"{directory.path} holds a finished run without its latest checkpoint; choose another workdir"
+            )
+        best = directory.checkpoints.load("best", only=("eval_return",))
+        self._best_return = None if best is None else best["eval_return"]
+        self._wall_origin = started - self.state.wall_seconds
+        self._additions: Row = {}
+        self._stopped = False
+        if config.agent.decays_to_zero and config.total_steps > self.state.schedule_steps:
+            warnings.warn(
+                f"the learning rate reaches 0 at step {self.state.schedule_steps:,} and nothing is learned after "
+                "it; in a new run, set schedule_steps or agent.final_rate_fraction",
+                stacklevel=2,
+            )
+
+    @contextlib.contextmanager
+    def logging(self, compile_seconds: float, watcher: Watcher) -> Iterator[None]:
+        """Marks the run as under way, and keeps its logs open."""
+        self.state.compile_seconds += compile_seconds
+        self.directory.write_config(self.config)
+        self.directory.summary.unlink(missing_ok=True)  # it marks a finished run
+        self._log = MetricsLog(self.directory.metrics, self.state.logged_step, self.state.metrics_bytes)
+        self._clock, self._watcher = ClockLog(self.directory.clock), watcher
+        with contextlib.closing(self._log):
+            yield
+
+    @property
+    def finished(self) -> bool:
+        reached = self._stopped or self.state.logged_step >= self.config.total_steps
+        return reached and self.state.unlogged_row is None and self.error is None
+
+    @property
+    def holding(self) -> bool:
+        return self.state.unlogged_row is not None and self.error is None
+
+    @property
+    def goal(self) -> Goal | None:
+        """The next step at which something is due; None if the run cannot train now."""
+        if self.finished or self.holding or self.error:
+            return None
+        config, step = self.config, self.state.logged_step
+        periods = (1,) if self._callbacks else (config.eval_every, config.checkpoint_every)
+        multiples = [(step // every + 1) * every for every in periods if every]
+        return Goal(step, min([config.total_steps, *multiples]), self.state.schedule_steps)
+
+    def take(self, advance: Advance, goal: Goal) -> None:
+        rows, self.error = advance
+        if rows and rows[-1][0] >= goal.step:
+            *rows, (_, self.state.unlogged_row) = rows
+        self._write(rows)
+
+    @property
+    def evaluation_due(self) -> bool:
+        step = self.learner.steps
+        wanted = self._stopped or step >= self.config.total_steps or self._passed(self.config.eval_every)
+        return self.holding and wanted and self.state.evaluated_step != step
+
+    def record_evaluation(self, metrics: Row | RunError) -> None:
+        step = self.learner.steps
+        if isinstance(metrics, RunError):
+            self.error = RunError(f"evaluating at step {step}: {metrics}")
+            return
+        self._additions |= metrics
+        self.state.evaluated_step, self.state.eval_return = step, metrics["eval/return"]
+        if self._best_return is None or metrics["eval/return"] >= self._best_return:
+            self._best_return = metrics["eval/return"]
+            best = {"policy": self.learner.policy.state_dict(), "step": step, "eval_return": self._best_return}
+            self.directory.checkpoints.save("best", best)
+
+    def call_back(self) -> None:
+        if self._callbacks:
+            self._additions = (self.state.unlogged_row or {}) | self._additions
+            self._stopped = run_callbacks(self._callbacks, self.learner.steps, self._additions, self.learner.policy)
+
+    def release(self) -> None:
+        """Logs the update that was held back, and saves if that is due."""
+        checkpoint_due = self._passed(self.config.checkpoint_every)
+        self._write([(self.learner.steps, (self.state.unlogged_row or {}) | self._additions)])
+        self.state.unlogged_row, self._additions = None, {}
+        if checkpoint_due and not self.finished:
+            self.save()
+
+    def save(self) -> None:
+        self.state.metrics_bytes, self.state.wall_seconds = self._log.sync(), self._wall_seconds
+        self.directory.checkpoints.save("latest", {**self.learner.state_dict(), "run": dataclasses.asdict(self.state)})
+
+    def conclude(self, curve: Curve) -> dict[str, Any]:
+        """Draws the curve and returns the summary, which is written only if the run has finished."""
+        curve.draw(self.directory.metrics, self.directory.curve, self.title)
+        state, steps = self.state, self.learner.steps
+        summary = {
+            "steps": steps,
+            "eval_return": state.eval_return,
+            "best_eval_return": self._best_return,
+            "wall_seconds": round(self._wall_seconds, 3),
+            "compile_seconds": round(state.compile_seconds, 3),
+            "steps_per_second": round(steps / max(state.loop_seconds - state.eval_seconds, 1e-9), 1),
+        }
+        if self.finished:
+            write_json(self.directory.summary, summary)
+        return summary
+
+    @property
+    def _wall_seconds(self) -> float:
+        return time.perf_counter() - self._wall_origin
+
+    def _passed(self, every: int) -> bool:
+        """Whether a multiple of `every` lies between the last row and the latest update."""
+        return every > 0 and self.learner.steps // every > self.state.logged_step // every
+
+    def _write(self, rows: Sequence[tuple[int, Row]]) -> None:
+        if rows:
+            self._log.write(rows)
+            self.state.logged_step, latest = rows[-1]
+            self._clock.note(self.state.logged_step, self._wall_seconds, always="eval/return" in latest)
+            self._watcher(self, *rows[-1])

@@ -1,0 +1,365 @@
+"""The path buffer as a pytree, for use inside `jit`, `scan` and `vmap`.
+
+Each environment has a lane: a ring of slots with the host buffer's rules. A path of T steps takes T + 1 slots, the
+last for its final observation, and the oldest paths are evicted whole. Only finished paths are read.
+
+Every function returns a new buffer. Donate the old one to `jit`, or carry it through a `scan`, and the update is
+made in place; then no function but `to_batch` costs more in a larger buffer.
+"""
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..utils.arrays import Array
+from ..utils.errors import InputError
+from ..utils.trees import Tree
+from .batch import PathBatch
+from .ring import ring_distance, ring_slots
+from .trajectory import Path
+
+__all__ = [
+    "DeviceBuffer",
+    "Transitions",
+    "add_path",
+    "add_steps",
+    "can_sample",
+    "clear",
+    "end_paths",
+    "init",
+    "paths",
+    "sample_paths",
+    "sample_steps",
+    "to_batch",
+]
+
+MAX_SLOTS = 2**30
+"""In all lanes together: positions are int32."""
+
+_TERMINATED, _TRUNCATED = 1, 2
+
+
+class Transitions(NamedTuple):
+    """Steps, as arrays with the same leading axes.
+
+    `next_observations` is what each step led to, before any reset. Steps where `mask` is false do not exist.
+    """
+
+    observations: Tree
+    actions: Tree
+    rewards: Array
+    terminated: Array
+    truncated: Array
+    next_observations: Tree
+    mask: Array = None
+
+    def as_batch(self) -> PathBatch:
+        """For `[B, T]` steps whose paths all end within their row."""
+        mask, flags = self.mask.astype(jnp.float32), (self.terminated, self.truncated)
+        return PathBatch(self.observations, self.actions, self.rewards, mask, *flags, self.next_observations)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class DeviceBuffer:
+    """`head`, `tail`, `num_paths`, `num_steps` and `open_steps` are `[lanes]`; the other fields are private.
+
+    `num_paths` and `num_steps` count finished paths, and `open_steps` the path that is still being written.
+    """
+
+    head: Array
+    num_paths: Array
+    num_steps: Array
+    open_steps: Array
+    # By slot, [lanes, lane_size, ...].
+    observations: Tree
+    actions: Tree
+    rewards: Array
+    ends: Array
+    # Two more rings list the slots of paths' starts and of steps, so that the n-th of either is one look-up.
+    path_starts: Array
+    path_head: Array
+    step_slots: Array
+    step_head: Array
+    latest_observations: Tree
+    max_path_steps: int = dataclasses.field(metadata={"static": True})
+
+    @property
+    def lanes(self) -> int:
+        return self.rewards.shape[-2]
+
+    @property
+    def lane_size(self) -> int:
+        return self.rewards.shape[-1]
+
+    @property
+    def tail(self) -> Array:
+        return ring_distance(self.num_steps + self.num_paths + self.open_steps, self.head, self.lane_size)
+
+
+def init(observation: Tree, action: Tree, *, lane_size: int, max_path_steps: int, lanes: int = 1) -> DeviceBuffer:
+    """An empty buffer, shaped and typed like one `observation` and one `action`."""
+    for name, size in {"lanes": lanes, "lane_size": lane_size, "max_path_steps": max_path_steps}.items():
+        if not isinstance(size, numbers.Integral) or size < 1:
+            raise InputError(f"{name}={size!r} is not allowed; use a whole number, at least 1")
+    if lane_size < (least := least_lane_size(max_path_steps)):
+        raise InputError(f"lane_size={lane_size} cannot hold two paths of {max_path_steps} steps; use {least} or more")
+    if int(lanes) * int(lane_size) > MAX_SLOTS:
+        raise InputError(f"{lanes} lanes of {lane_size} slots are above the limit of {MAX_SLOTS} in all; use fewer")
+
+    def zeros(example: Tree, *leading: int) -> Tree:
+        return jax.tree.map(lambda leaf: jnp.zeros((*leading, *jnp.shape(leaf)), jnp.result_type(leaf)), example)
+
+    counters = ("head", "num_paths", "num_steps", "open_steps", "path_head", "step_head")
+    return DeviceBuffer(
+        **{name: jnp.zeros(lanes, jnp.int32) for name in counters},
+        observations=zeros(observation, lanes, lane_size),
+        actions=zeros(action, lanes, lane_size),
+        rewards=jnp.zeros((lanes, lane_size), jnp.float32),
+        ends=jnp.zeros((lanes, lane_size), jnp.int8),
+        path_starts=jnp.zeros((lanes, lane_size), jnp.int32),
+        step_slots=jnp.zeros((lanes, lane_size), jnp.int32),
+        latest_observations=zeros(observation, lanes),
+        max_path_steps=int(max_path_steps),
+    )
+
+
+def least_lane_size(max_path_steps: int) -> int:
+    """Room for a finished path beside the one that is being written."""
+    return 2 * (max_path_steps + 1)
+
+
+def add_steps(buffer: DeviceBuffer, steps: Transitions) -> DeviceBuffer:
+    """Appends `steps [lanes, T, ...]`. Paths go on from one call to the next until a step ends them.
+
+    A path that reaches `max_path_steps` is truncated there, and its next step starts another.
+    """
+    return _add(buffer, jnp.arange(buffer.lanes), steps)
+
+
+def add_path(buffer: DeviceBuffer, path: Path, length: Array = None, lane: Array = 0) -> DeviceBuffer:
+    """Appends the first `length` steps of a padded `path`, by default all T, after truncating the lane's open path."""
+    if isinstance(lane, numbers.Integral) and not 0 <= int(lane) < buffer.lanes:
+        raise InputError(f"there is no lane {lane}; use 0 to {buffer.lanes - 1}")
+    padded = len(path.rewards)
+    if isinstance(length, numbers.Integral) and not 0 <= int(length) <= padded:
+        raise InputError(f"length={length} is not allowed; the path has room for 0 to {padded} steps")
+    length = padded if length is None else jnp.minimum(length, padded)
+    last, terminated = jnp.arange(padded) == length - 1, jnp.asarray(path.terminated, bool)
+    before, after = (jax.tree.map(lambda x, at=at: x[at], path.observations) for at in (slice(-1), slice(1, None)))
+    steps = Transitions(before, path.actions, path.rewards, last & terminated, last, after, jnp.arange(padded) < length)
+    lanes = jnp.reshape(lane, 1)
+    return _add(_end_paths(buffer, lanes, True), lanes, jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], steps))
+
+
+def end_paths(buffer: DeviceBuffer, where: Array = True) -> DeviceBuffer:
+    """Truncates the open paths, in all lanes or `where [lanes]`: call it when you reset an environment yourself."""
+    return _end_paths(buffer, jnp.arange(buffer.lanes), where)
+
+
+def clear(buffer: DeviceBuffer) -> DeviceBuffer:
+    """Forgets every finished path. Open ones stay."""
+    return dataclasses.replace(buffer, num_paths=0 * buffer.num_paths, num_steps=0 * buffer.num_steps)
+
+
+def can_sample(buffer: DeviceBuffer) -> Array:
+    """Whether a path has finished. Until then, samples are all masked out."""
+    return buffer.num_paths.sum() > 0
+
+
+def sample_steps(buffer: DeviceBuffer, key: Array, count: int) -> Transitions:
+    """`[count, ...]` steps, drawn uniformly and with replacement."""
+    lanes, ranks = _draw(buffer.num_steps, key, count)
+    return _read(buffer, lanes, _slots_of_steps(buffer, lanes, ranks), jnp.full(count, can_sample(buffer)))
+
+
+def sample_paths(buffer: DeviceBuffer, key: Array, count: int) -> PathBatch:
+    """`[count, max_path_steps, ...]` whole paths, padded with zeros. Each is as likely, whatever its length."""
+    lanes, ranks = _draw(buffer.num_paths, key, count)
+    starts, sizes = _spans(buffer, lanes[:, None], ranks[:, None])
+    offsets = jnp.arange(buffer.max_path_steps)[None]
+    real = (offsets < sizes - 1) & can_sample(buffer)
+    return _read(buffer, lanes[:, None], (starts + offsets) % buffer.lane_size, real).as_batch()
+
+
+def to_batch(buffer: DeviceBuffer, length: int | None = None, newest: Array = 0) -> PathBatch:
+    """Every finished path, packed into one row `[1, length]`: lane after lane, oldest first.
+
+    Each lane's `newest [lanes]` steps, which must be whole paths, go at the end, where `Progress.new_steps` expects
+    them. By default `length` fits a full buffer; steps beyond a shorter one are left out.
+    """
+    places = jnp.arange(buffer.lanes * (buffer.lane_size - 1) if length is None else length)[None]
+    older = jnp.maximum(buffer.num_steps - newest, 0)
+    parts, ranks = _locate(jnp.concatenate([older, buffer.num_steps - older]), places)
+    lanes = parts % buffer.lanes
+    slots = _slots_of_steps(buffer, lanes, ranks + jnp.where(parts >= buffer.lanes, older[lanes], 0))
+    return _read(buffer, lanes, slots, places < buffer.num_steps.sum()).as_batch()
+
+
+def paths(buffer: DeviceBuffer) -> Iterator[Path]:
+    """The finished paths as NumPy copies, lane after lane and oldest first. Not for use under `jit`."""
+    for lane in range(buffer.lanes):
+        stored = jax.tree.map(lambda leaf, lane=lane: np.asarray(leaf)[lane], buffer)
+        for age in range(stored.num_paths, 0, -1):
+            start, following = stored.path_starts.take(stored.path_head - age + np.arange(2), mode="wrap")
+            slots = ring_slots(start, ring_distance(start, following, buffer.lane_size), buffer.lane_size)
+            observations, (actions, rewards) = (
+                jax.tree.map(lambda leaf, at=at: leaf[at], tree)
+                for tree, at in ((stored.observations, slots), ((stored.actions, stored.rewards), slots[:-1]))
+            )
+            yield Path(observations, actions, rewards, bool(stored.ends[slots[-2]] == _TERMINATED))
+
+
+def _add(buffer: DeviceBuffer, lanes: Array, steps: Transitions) -> DeviceBuffer:
+    steps = _checked(buffer, len(lanes), steps)
+    length = steps.rewards.shape[1]
+    most = (buffer.lane_size - buffer.max_path_steps) // 2  # so that a write never laps itself or the open path
+    if length <= most:
+        return _write(buffer, lanes, steps) if length else buffer
+
+    def in_pieces(leaf: Array) -> Array:
+        leaf = jnp.pad(leaf, [(0, 0), (0, -length % most), *[(0, 0)] * (leaf.ndim - 2)])
+        return leaf.reshape(len(leaf), -1, most, *leaf.shape[2:]).swapaxes(0, 1)
+
+    return jax.lax.scan(lambda b, piece: (_write(b, lanes, piece), None), buffer, jax.tree.map(in_pieces, steps))[0]
+
+
+def _checked(buffer: DeviceBuffer, lanes: int, steps: Transitions) -> Transitions:
+    """`steps` in the buffer's own dtypes. A wrong shape would broadcast, and a wrong kind would lose fractions."""
+    shape = np.shape(steps.rewards)
+    if len(shape) != 2 or shape[0] != lanes:
+        raise InputError(f"the rewards have shape {shape}; give steps as [{lanes} lanes, T, ...]")
+
+    def convert(name: str, stored: Array, given: Array) -> Array:
+        given, wanted = jnp.asarray(given), (*shape, *stored.shape[2:])
+        if given.shape != wanted:
+            raise InputError(f"{name} has shape {given.shape}; give {wanted}, to match the rewards and the buffer")
+        if not (jnp.issubdtype(stored.dtype, jnp.floating) or np.can_cast(given.dtype, stored.dtype)):
+            raise InputError(f"{name} is {given.dtype}, which the buffer's {stored.dtype} cannot hold; convert one")
+        return given.astype(stored.dtype)
+
+    flag = jax.ShapeDtypeStruct(shape, bool)
+    mask = jnp.ones(shape, bool) if steps.mask is None else steps.mask
+    like = Transitions(buffer.observations, buffer.actions, buffer.rewards, flag, flag, buffer.observations, flag)
+    fields = []
+    for name, stored, given in zip(steps._fields, like, steps._replace(mask=mask), strict=True):
+        given = jnp.asarray(given) != 0 if stored is flag else given
+        try:
+            given = jax.tree.unflatten(layout := jax.tree.structure(stored), layout.flatten_up_to(given))
+        except ValueError:
+            raise InputError(f"{name} is nested as {jax.tree.structure(given)}; give {layout}") from None
+        fields.append(jax.tree.map(functools.partial(convert, name), stored, given))
+    return Transitions(*fields)
+
+
+def _write(buffer: DeviceBuffer, lanes: Array, steps: Transitions) -> DeviceBuffer:
+    real, rows = steps.mask, lanes[:, None]
+    taken = jnp.cumsum(real, axis=1, dtype=jnp.int32)
+    ended = real & (steps.terminated | steps.truncated)
+    # Each step's number in its episode: how many steps were taken since the last end before it.
+    earlier = -buffer.open_steps[rows]
+    origins = jax.lax.cummax(jnp.concatenate([earlier, jnp.where(ended, taken, earlier)], axis=1), axis=1)
+    last = ended | (real & ((taken - origins[:, :-1]) % buffer.max_path_steps == 0))
+    closed = jnp.cumsum(last, axis=1, dtype=jnp.int32)
+    slots = buffer.head[rows] + taken - 1 + closed - last
+    ends = jnp.where(last, jnp.where(steps.terminated, _TERMINATED, _TRUNCATED), 0).astype(jnp.int8)
+    put = functools.partial(_put, rows, buffer.lane_size)
+
+    def latest(old: Array, new: Array) -> Array:
+        where = jnp.where(taken[:, -1] > 0, lanes, buffer.lanes)
+        return old.at[where].set(new[jnp.arange(len(lanes)), taken.argmax(axis=1)], mode="drop")
+
+    observations = put(buffer.observations, slots, real, steps.observations)
+    buffer = dataclasses.replace(
+        buffer,
+        observations=put(observations, slots + 1, last, steps.next_observations),
+        actions=put(buffer.actions, slots, real, steps.actions),
+        rewards=put(buffer.rewards, slots, real, steps.rewards),
+        ends=put(buffer.ends, slots, real, ends),
+        path_starts=put(buffer.path_starts, buffer.path_head[rows] + closed, last, (slots + 2) % buffer.lane_size),
+        step_slots=put(buffer.step_slots, buffer.step_head[rows] + taken - 1, real, slots % buffer.lane_size),
+        latest_observations=jax.tree.map(latest, buffer.latest_observations, steps.next_observations),
+    )
+    still_open = (taken[:, -1] - origins[:, -1]) % buffer.max_path_steps
+    return _count_and_evict(buffer, lanes, taken[:, -1], closed[:, -1], still_open, most_evicted=real.shape[1])
+
+
+def _end_paths(buffer: DeviceBuffer, lanes: Array, where: Array) -> DeviceBuffer:
+    rows, cut = lanes[:, None], jnp.asarray(where, bool) & (buffer.open_steps[lanes] > 0)
+    head, put = buffer.head[rows], functools.partial(_put, rows, buffer.lane_size)
+    finals = jax.tree.map(lambda leaf: leaf[rows], buffer.latest_observations)
+    buffer = dataclasses.replace(
+        buffer,
+        observations=put(buffer.observations, head, cut[:, None], finals),
+        ends=put(buffer.ends, head - 1, cut[:, None], jnp.int8(_TRUNCATED)),
+        path_starts=put(buffer.path_starts, buffer.path_head[rows] + 1, cut[:, None], (head + 1) % buffer.lane_size),
+    )
+    return _count_and_evict(buffer, lanes, 0, cut, jnp.where(cut, 0, buffer.open_steps[lanes]), most_evicted=1)
+
+
+def _put(rows: Array, size: int, rings: Tree, places: Array, where: Array, values: Tree) -> Tree:
+    places = jnp.where(where, places % size, size)
+    return jax.tree.map(lambda ring, value: ring.at[rows, places].set(value, mode="drop"), rings, values)
+
+
+def _count_and_evict(
+    buffer: DeviceBuffer, lanes: Array, steps: Array, ended: Array, still_open: Array, most_evicted: int
+) -> DeviceBuffer:
+    """Moves the heads past `steps` steps and `ended` final observations, and drops the paths they overwrote."""
+    num_paths = buffer.num_paths[lanes] + ended
+    num_steps = buffer.num_steps[lanes] + buffer.open_steps[lanes] + steps - still_open
+    overflow = num_steps + num_paths + still_open - buffer.lane_size
+    sizes = _spans(buffer, lanes[:, None], jnp.arange(most_evicted)[None])[1]
+    evicted = jnp.cumsum(sizes, axis=1) - sizes < overflow[:, None]
+    counters = {
+        "head": (buffer.head[lanes] + steps + ended) % buffer.lane_size,
+        "path_head": (buffer.path_head[lanes] + ended) % buffer.lane_size,
+        "step_head": (buffer.step_head[lanes] + steps) % buffer.lane_size,
+        "num_paths": num_paths - evicted.sum(axis=1),
+        "num_steps": num_steps - (evicted * (sizes - 1)).sum(axis=1),
+        "open_steps": still_open,
+    }
+    updated = {name: getattr(buffer, name).at[lanes].set(jnp.int32(new)) for name, new in counters.items()}
+    return dataclasses.replace(buffer, **updated)
+
+
+def _spans(buffer: DeviceBuffer, lanes: Array, ranks: Array) -> tuple[Array, Array]:
+    """The first slot and the number of slots of each lane's `ranks`-th oldest path."""
+    entries = buffer.path_head[lanes] - buffer.num_paths[lanes] + ranks
+    starts, following = (buffer.path_starts[lanes, (entries + ahead) % buffer.lane_size] for ahead in (0, 1))
+    return starts, ring_distance(starts, following, buffer.lane_size)
+
+
+def _slots_of_steps(buffer: DeviceBuffer, lanes: Array, ranks: Array) -> Array:
+    oldest = buffer.step_head - buffer.open_steps - buffer.num_steps
+    return buffer.step_slots[lanes, (oldest[lanes] + ranks) % buffer.lane_size]
+
+
+def _locate(sizes: Array, places: Array) -> tuple[Array, Array]:
+    """With parts of `sizes` laid end to end: the part that each of `places` is in, and how far in."""
+    ends = jnp.cumsum(sizes)
+    method = "compare_all" if len(sizes) <= 16 else "scan_unrolled"
+    parts = jnp.minimum(jnp.searchsorted(ends, places, side="right", method=method), len(sizes) - 1)
+    return parts, places - (ends - sizes)[parts]
+
+
+def _draw(sizes: Array, key: Array, count: int) -> tuple[Array, Array]:
+    return _locate(sizes, jax.random.randint(key, (count,), 0, sizes.sum()))
+
+
+def _read(buffer: DeviceBuffer, lanes: Array, slots: Array, real: Array) -> Transitions:
+    def take(rings: Tree, places: Array) -> Tree:
+        places = jnp.where(real, places % buffer.lane_size, buffer.lane_size)
+        return jax.tree.map(lambda ring: ring.at[lanes, places].get(mode="fill", fill_value=0), rings)
+
+    observations, actions, rewards, ends = take(
+        (buffer.observations, buffer.actions, buffer.rewards, buffer.ends), slots
+    )
+    following = take(buffer.observations, slots + 1)
+    return Transitions(observations, actions, rewards, ends == _TERMINATED, ends == _TRUNCATED, following, real)

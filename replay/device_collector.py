@@ -1,0 +1,249 @@
+"""Steps compiled environments with a policy, as pure functions. The batches are those of the host's collectors."""
+
+import abc
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ..envs.pure import CompiledEnv
+from ..utils.arrays import Array
+from ..utils.errors import InputError
+from ..utils.pytrees import tree_where
+from ..utils.trees import Tree
+from . import device_buffer
+from .batch import PathBatch, batch_shape
+from .device_buffer import DeviceBuffer, Transitions
+
+Act = Callable[[Tree, Array], Array]
+"""From observations `[N, ...]` and noise `[N, ...]` to actions in the policy's units."""
+
+DrawNoise = Callable[[Array, tuple[int, ...]], Array]
+
+# A block's resets are made ahead of it in one call, which is far cheaper than one a step, if they fit in this.
+_RESETS_AHEAD_BYTES = 4 << 20
+_LONGEST_BLOCK = 128
+
+
+class Lanes(NamedTuple):
+    """Each environment's state and open episode: `[N, ...]`."""
+
+    state: dict[str, Array]
+    observations: Tree
+    returns: Array
+    lengths: Array
+
+
+class CollectorState(NamedTuple):
+    lanes: Lanes
+    key: Array
+    buffer: DeviceBuffer | None
+
+
+class Fault(NamedTuple):
+    """The first non-finite number: `kind` indexes `FAULTS`, and `step` counts within environment `env`'s episode."""
+
+    kind: Array
+    env: Array
+    step: Array
+
+
+FAULTS = (None, "reward", "observation")
+
+
+class Tally(NamedTuple):
+    """The steps taken, and sums over the episodes that ended."""
+
+    steps: Array
+    episodes: Array
+    sums: dict[str, Array]
+    fault: Fault
+
+    def plus(self, later: "Tally") -> "Tally":
+        total = jax.tree.map(jnp.add, self, later)
+        return total._replace(fault=tree_where(self.fault.kind > 0, self.fault, later.fault))
+
+
+class Collected(NamedTuple):
+    """The last `new_steps` steps of `batch` are new."""
+
+    state: CollectorState
+    batch: PathBatch
+    new_steps: Array
+    tally: Tally
+
+
+class DeviceCollector(abc.ABC):
+    """Holds only static settings. `most_steps` bounds the steps of one `collect`."""
+
+    most_steps: int
+
+    def __init__(self, env: CompiledEnv, num_envs: int, draw_noise: DrawNoise) -> None:
+        self.env, self.num_envs, self._draw_noise = env, num_envs, draw_noise
+
+    def init(self, key: Array) -> CollectorState:
+        keys = jax.random.split(key, self.num_envs + 1)
+        counters = jnp.zeros(self.num_envs, jnp.float32), jnp.zeros(self.num_envs, jnp.int32)
+        return CollectorState(Lanes(*jax.vmap(self.env.reset)(keys[1:]), *counters), keys[0], None)
+
+    @abc.abstractmethod
+    def collect(self, state: CollectorState, act: Act, active: Array, any_run: Callable[[Array], Array]) -> Collected:
+        """Steps until there is enough for an update. Unless `active`, the state stays as it is.
+
+        `any_run(flag)` tells whether the flag is set in any of the runs that share a `vmap`.
+        """
+
+    def _run_block(
+        self, lanes: Lanes, key: Array, act: Act, length: int, wanted: Array = None
+    ) -> tuple[Lanes, Array, Transitions, Tally]:
+        """`[N, length]` steps. With `wanted`, they are masked out once finished episodes hold that many."""
+        env, shape = self.env, (length, self.num_envs)
+        key, noise_key, step_key, reset_key = jax.random.split(key, 4)
+        resets = jax.random.split(reset_key, shape)
+        if ahead := env.state_bytes * length * self.num_envs <= _RESETS_AHEAD_BYTES:
+            resets = jax.vmap(jax.vmap(env.reset))(resets)
+
+        def one_step(carry: tuple[Lanes, Array], drawn: tuple[Array, Array, Tree]) -> tuple[Tree, Tree]:
+            (lanes, wanted), (noise, step_keys, reset) = carry, drawn
+            actions = act(lanes.observations, noise)
+            outcome = jax.vmap(env.step)(step_keys, lanes.state, actions, lanes.lengths)
+            ended = outcome.terminated | outcome.truncated
+            after = Lanes(outcome.state, outcome.observation, lanes.returns + outcome.reward, lanes.lengths + 1)
+
+            def restarted() -> Lanes:
+                fresh = reset if ahead else jax.vmap(env.reset)(reset)
+                return tree_where(ended, Lanes(*fresh, 0 * lanes.lengths, 0 * lanes.lengths), after)
+
+            following = restarted() if ahead else jax.lax.cond(ended.any(), restarted, lambda: after)
+            real = None
+            if wanted is not None:
+                real = jnp.full(self.num_envs, wanted > 0)
+                following = tree_where(real, following, lanes)
+                wanted -= (ended * after.lengths).sum()
+            flags = outcome.terminated, outcome.truncated
+            step = Transitions(lanes.observations, actions, outcome.reward, *flags, outcome.observation, real)
+            return (following, wanted), (step, after.returns, after.lengths, outcome.info)
+
+        drawn = self._draw_noise(noise_key, shape), jax.random.split(step_key, shape), resets
+        (lanes, _), (steps, returns, lengths, info) = jax.lax.scan(one_step, (lanes, wanted), drawn)
+        steps = steps._replace(mask=jnp.ones(shape, bool) if wanted is None else steps.mask)
+        ended = steps.mask & (steps.terminated | steps.truncated)
+        numbers = {"return": returns, "length": lengths} | {f"info/{name}": value for name, value in info.items()}
+        sums = {name: jnp.where(ended, value, 0).sum() for name, value in numbers.items()}
+        tally = Tally(steps.mask.sum(dtype=jnp.int32), ended.sum(dtype=jnp.int32), sums, _first_fault(steps, lengths))
+        return lanes, key, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), steps), tally
+
+
+class DeviceRolloutCollector(DeviceCollector):
+    """Fixed-horizon rollouts `[num_envs, length]`."""
+
+    def __init__(self, env: CompiledEnv, num_envs: int, draw_noise: DrawNoise, length: int) -> None:
+        super().__init__(env, num_envs, draw_noise)
+        self._length, self.most_steps = length, length * num_envs
+
+    def collect(self, state: CollectorState, act: Act, active: Array, any_run: Callable[[Array], Array]) -> Collected:
+        lanes, key, steps, tally = self._run_block(state.lanes, state.key, act, self._length)
+        horizon = jnp.arange(self._length)[None] == self._length - 1
+        batch = steps._replace(truncated=steps.truncated | (horizon & ~steps.terminated)).as_batch()
+        state = tree_where(active, CollectorState(lanes, key, None), state)
+        return Collected(state, batch, jnp.int32(self.most_steps), tally)
+
+
+class DevicePathCollector(DeviceCollector):
+    """Collects until finished episodes hold `collect_steps` new steps. Open episodes carry over in the buffer."""
+
+    def __init__(
+        self,
+        env: CompiledEnv,
+        num_envs: int,
+        draw_noise: DrawNoise,
+        *,
+        collect_steps: int,
+        buffer_size: int,
+        keep: bool,
+        padded: bool,
+    ) -> None:
+        super().__init__(env, num_envs, draw_noise)
+        if env.time_limit is None:
+            raise InputError("whole paths of a compiled environment need a time limit; set max_episode_steps")
+        self._limit, self._collect_steps, self._keep = env.time_limit, collect_steps, keep
+        each, least = -(-collect_steps // num_envs), device_buffer.least_lane_size(self._limit)
+        self._block, self.most_steps = min(each, _LONGEST_BLOCK), num_envs * (each + self._limit)
+        # Without `keep` nothing may be evicted, even from a lane whose episodes are all of one step and two slots.
+        self._lane_size = buffer_size // num_envs if keep else 2 * each + 2 * least
+        if self._lane_size < least:
+            raise InputError(
+                f"agent.buffer_size={buffer_size} is too small for two episodes of {self._limit} steps in each of "
+                f"{num_envs} environments; raise it to at least {least * num_envs}, or lower num_envs or "
+                "max_episode_steps"
+            )
+        self._batch_steps = buffer_size if keep else self.most_steps
+        self._rows = batch_shape(self._batch_steps, self._limit, padded) if padded else None
+
+    def init(self, key: Array) -> CollectorState:
+        spaces, sizes = self.env.spaces, {"lane_size": self._lane_size, "max_path_steps": self._limit}
+        buffer = device_buffer.init(
+            spaces.blank_observations(), spaces.action.blank_actions(), lanes=self.num_envs, **sizes
+        )
+        return super().init(key)._replace(buffer=buffer)
+
+    def collect(self, state: CollectorState, act: Act, active: Array, any_run: Callable[[Array], Array]) -> Collected:
+        assert state.buffer is not None
+        carried = state.buffer.open_steps
+
+        def wanted(tally: Tally) -> Array:
+            return jnp.where(active & (tally.fault.kind == 0), self._collect_steps - tally.sums["length"], 0)
+
+        def add_block(carry: tuple[CollectorState, Tally]) -> tuple[CollectorState, Tally]:
+            (lanes, key, buffer), tally = carry
+            assert buffer is not None
+            lanes, next_key, steps, block = self._run_block(lanes, key, act, self._block, wanted(tally))
+            key = jnp.where(wanted(tally) > 0, next_key, key)
+            return CollectorState(lanes, key, device_buffer.add_steps(buffer, steps)), tally.plus(block)
+
+        zero = jnp.int32(0)
+        sums = {"length": zero} | dict.fromkeys(["return", *(f"info/{x}" for x in self.env.info_names)], jnp.float32(0))
+        start = state, Tally(zero, zero, sums, Fault(zero, zero, zero))
+        # One condition for all runs: a condition of its own would make `vmap` copy each run's buffer every time round.
+        state, tally = jax.lax.while_loop(lambda carry: any_run(wanted(carry[1]) > 0), add_block, start)
+        assert state.buffer is not None
+        newest = carried + tally.steps // self.num_envs - state.buffer.open_steps
+        batch = device_buffer.to_batch(state.buffer, self._batch_steps, newest)
+        if self._rows is not None:
+            batch = _pad_rows(batch, *self._rows)
+        if not self._keep:
+            state = state._replace(buffer=device_buffer.clear(state.buffer))
+        return Collected(state, batch, tally.sums["length"], tally)
+
+
+def finite_rows(tree: Tree, leading: int) -> Array:
+    """Whether everything is finite, for each index into the first `leading` axes."""
+    parts = [jnp.isfinite(leaf).all(tuple(range(leading, leaf.ndim))) for leaf in jax.tree.leaves(tree)]
+    return jnp.stack(parts).all(0)
+
+
+def _first_fault(steps: Transitions, lengths: Array) -> Fault:
+    """Of `[T, N]` steps."""
+    before, after = finite_rows(steps.observations, 2), finite_rows(steps.next_observations, 2)
+    kinds = steps.mask * jnp.where(before & ~jnp.isfinite(steps.rewards), 1, jnp.where(before & after, 0, 2))
+    first = (kinds > 0).argmax()
+    return Fault(kinds.ravel()[first], first % kinds.shape[1], (lengths - ~before).ravel()[first])
+
+
+def _pad_rows(packed: PathBatch, rows: int, length: int) -> PathBatch:
+    """Lays one packed row out as `batch.to_batch` does: a row for each path if there are enough, else shared."""
+    ends = (packed.terminated | packed.truncated)[0]
+    ended_before = jnp.concatenate([jnp.zeros(1, jnp.int32), jnp.cumsum(ends, dtype=jnp.int32)])
+    total, size = ended_before[-1], len(ends)
+    path_starts = jnp.concatenate([jnp.zeros(1, jnp.int32), jnp.nonzero(ends, size=size)[0] + 1])
+
+    def fill_row(placed: Array, rows_left: Array) -> tuple[Array, tuple[Array, Array]]:
+        fitting = ended_before[jnp.minimum(path_starts[placed] + length, size)]
+        following = jnp.where(total - placed <= rows_left, jnp.minimum(placed + 1, total), fitting)
+        return following, (path_starts[placed], path_starts[following])
+
+    starts, stops = jax.lax.scan(fill_row, jnp.int32(0), jnp.arange(rows, 0, -1))[1]
+    places = starts[:, None] + jnp.arange(length)[None]
+    places = jnp.where(places < stops[:, None], places, size)
+    return jax.tree.map(lambda leaf: leaf[0].at[places].get(mode="fill", fill_value=0), packed)

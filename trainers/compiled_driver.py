@@ -1,0 +1,186 @@
+"""Runs any `Algorithm` on compiled environments, in chunks between which Python can log, save and stop."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..replay import device_buffer
+from ..replay.collector import non_finite_step
+from ..replay.device_collector import FAULTS
+from ..utils.errors import InputError, RunError
+from ..utils.pytrees import from_named, named_leaves, named_shapes
+from ..utils.seeding import Stream, stream_key
+from ..utils.trees import Tree
+from .algorithm import AgentConfig
+from .compilation import compile_in_background
+from .compiled_evaluation import CompiledEvaluator
+from .compiled_training import MOST_UPDATES, Chunk, CompiledTraining, Record, TrainState
+from .driver import Advance, Goal, Row, diverged, saved_learner
+from .evaluation import episode_metrics
+from .placement import Placement
+from .policy import PolicyParams, TrainedPolicy
+
+# Long enough to hide the cost of a call, and short enough for a progress bar and for Ctrl-C.
+_CHUNK_SECONDS = 0.5
+
+
+class CompiledPrograms:
+    """`training`'s functions, compiled once for a placement. They serve any seeds and traced values."""
+
+    def __init__(self, training: CompiledTraining, placement: Placement, eval_episodes: int) -> None:
+        self.training, self.placement = training, placement
+        device, key = placement.devices[0], np.zeros(2, np.uint32)
+
+        def train_chunk(*arguments: Tree) -> Tree:
+            return training.train_chunk(placement.any_run, *arguments)
+
+        def lower(function: Callable[..., Tree], *like: Tree, **options: Any) -> Any:
+            return jax.jit(placement.spread(function), **options).lower(*placement.blank(like))
+
+        config, state = training.blank_config, training.blank_state
+        with jax.default_device(device):  # the longest to compile goes first
+            self.train_chunk = compile_in_background(
+                lower(train_chunk, config, state, Chunk.towards(None, 0), donate_argnums=1), device
+            )
+            self.start = compile_in_background(lower(training.start, config, key, key), device, runs_once=True)
+            params = jax.eval_shape(training.algorithm.policy_params, state.learner)
+            self.evaluator = CompiledEvaluator(training.env, training.algorithm.policy, params, eval_episodes, placement)
+
+
+class CompiledDriver:
+    """A run for each of `configs` and `seeds`, which fill the programs' placement. `started` is when compiling began."""
+
+    def __init__(
+        self, programs: CompiledPrograms, configs: Sequence[AgentConfig], seeds: Sequence[int], started: float
+    ) -> None:
+        self._programs, self._placement, self._seeds, self._started = programs, programs.placement, seeds, started
+        self._configs = self._placement.stack(configs)
+        keys = (self._placement.stack([stream_key(seed, use) for seed in seeds]) for use in _KEY_STREAMS)
+        self._state: TrainState = programs.start.result()(self._configs, *keys)
+        self._loaded: dict[int, TrainState] = {}
+        self._on_host: dict[str, Tree] = {}
+        self._chunk_updates = 1
+        self.learners = [CompiledLearner(self, index, programs) for index in range(len(seeds))]
+
+    def finish_compiling(self) -> float:
+        self._programs.train_chunk.result()
+        self._programs.evaluator.compiled.result()
+        return time.perf_counter() - self._started
+
+    def advance(self, goals: Sequence[Goal | None], should_stop: Callable[[], bool]) -> list[Advance]:
+        if self._loaded:
+            self._state = self._placement.stack([self.state_of(index) for index in range(len(goals))])
+            self._loaded.clear()
+        self._on_host.clear()  # a view of the state would keep it from being donated
+        chunks = self._placement.stack([Chunk.towards(goal, self._chunk_updates) for goal in goals])
+        started = time.perf_counter()
+        self._state, made, records = self._programs.train_chunk.result()(self._configs, self._state, chunks)
+        made, records = jax.device_get((made, records))
+        pace = max(made.max(), 1) / (time.perf_counter() - started)
+        self._chunk_updates = min(math.ceil(pace * _CHUNK_SECONDS), MOST_UPDATES)
+        return [learner.account(records, count) for learner, count in zip(self.learners, made, strict=True)]
+
+    def evaluate(self, should_stop: Callable[[], bool]) -> Sequence[Row | RunError] | None:
+        params = [learner.policy_params for learner in self.learners]
+        played = self._programs.evaluator.play(params, self._seeds, should_stop)
+        return played and [x if isinstance(x, RunError) else episode_metrics("eval", x) for x in played]
+
+    def part_of(self, index: int, part: str) -> Tree:
+        """One run's `learner` or `collector` state on the host, valid until the next `advance`."""
+        if index in self._loaded:
+            return getattr(self._loaded[index], part)
+        if part not in self._on_host:
+            self._on_host[part] = jax.device_get(getattr(self._state, part))
+        return jax.tree.map(lambda leaf: leaf[index, ...], self._on_host[part])
+
+    def state_of(self, index: int) -> TrainState:
+        return TrainState(*(self.part_of(index, part) for part in TrainState._fields))
+
+    def set_state(self, index: int, state: TrainState) -> None:
+        self._loaded[index] = state
+
+
+_KEY_STREAMS = Stream.LEARNER, Stream.TRAIN_ENVS
+
+
+class CompiledLearner:
+    """One run of a `CompiledDriver`: its counters, its policy and its checkpoint."""
+
+    def __init__(self, driver: CompiledDriver, index: int, programs: CompiledPrograms) -> None:
+        self._driver, self._index, self._training = driver, index, programs.training
+        self._width = programs.placement.width
+        self.steps = self.updates = 0
+
+    @property
+    def policy_params(self) -> PolicyParams:
+        learner = jax.tree.map(np.array, self._driver.part_of(self._index, "learner"))
+        return self._training.algorithm.policy_params(learner)
+
+    @property
+    def policy(self) -> TrainedPolicy:
+        return TrainedPolicy(self._training.algorithm.policy, self.policy_params)
+
+    def account(self, records: Record, count: int) -> Advance:
+        """Turns this run's first `count` records into rows."""
+        rows: list[tuple[int, Row]] = []
+        for tally, metrics, finite in _unstack(records, self._index, count):
+            self.steps += tally.steps
+            if fault := FAULTS[tally.fault.kind]:
+                return Advance(rows, non_finite_step(fault, tally.fault.env, tally.fault.step, f"by step {self.steps}"))
+            if not finite:
+                broken = [name for name, value in metrics.items() if not math.isfinite(value)]
+                return Advance(rows, diverged(self.updates + 1, self.steps, broken))
+            self.updates += 1
+            means = {name: total / tally.episodes for name, total in tally.sums.items() if tally.episodes}
+            if means:
+                means = {"return": means.pop("return"), "length": means.pop("length"), "episodes": tally.episodes} | means
+            episodes = {f"train/{name}": value for name, value in means.items() if math.isfinite(value)}
+            rows.append((self.steps, episodes | metrics))
+        return Advance(rows)
+
+    def state_dict(self) -> dict[str, Tree]:
+        state = self._driver.state_of(self._index)
+        return {
+            "policy": self.policy.state_dict(),
+            "learner": named_leaves(state.learner),
+            "compiled": {part: named_leaves(tree) for part, tree in state.collector._asdict().items()},
+            "width": self._width,
+            "step": self.steps,
+            "updates": self.updates,
+            "num_envs": self._training.collector.num_envs,
+        }
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        fresh, training = self._driver.state_of(self._index), self._training
+        if "compiled" not in saved:
+            raise InputError("the checkpoint is not of a compiled environment; use the same one, or another directory")
+        learner = saved_learner(saved, fresh.learner, training.collector.num_envs, training.env.spaces)
+        parts, like = saved["compiled"], fresh.collector
+        if named_shapes(parts["buffer"]) != named_shapes(like.buffer):
+            raise InputError("the checkpoint's buffer has another size; use the same time limit, or another directory")
+        lanes, buffer = like.lanes, from_named(like.buffer, parts["buffer"])
+        if named_shapes(parts["lanes"]) == named_shapes(lanes):
+            lanes = from_named(lanes, parts["lanes"])
+        else:
+            _warn_of_other_bits("the environment's state has changed its layout, so open episodes are truncated")
+            buffer = buffer and jax.device_get(jax.jit(device_buffer.end_paths)(buffer))
+        if saved["width"] != self._width:
+            _warn_of_other_bits(f"it was saved as one of {saved['width']} side by side, and goes on as one of {self._width}")
+        collector = like._replace(lanes=lanes, key=from_named(like.key, parts["key"]), buffer=buffer)
+        self._driver.set_state(self._index, TrainState(learner, collector))
+        self.steps, self.updates = saved["step"], saved["updates"]
+
+
+def _unstack(records: Record, run: int, count: int) -> Iterator[Record]:
+    """One run's records, as Python numbers."""
+    columns, layout = jax.tree.flatten(records)
+    return map(layout.unflatten, zip(*(column[run, :count].tolist() for column in columns), strict=True))
+
+
+def _warn_of_other_bits(reason: str) -> None:
+    warnings.warn(f"this run will differ from one that never stopped: {reason}", stacklevel=3)

@@ -1,0 +1,106 @@
+"""Measures policies on episodes of a compiled environment, played side by side."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..envs.pure import CompiledEnv
+from ..replay.collector import Episode
+from ..replay.device_collector import finite_rows
+from ..utils.arrays import Array
+from ..utils.errors import RunError
+from ..utils.pytrees import tree_where
+from ..utils.seeding import Stream, stream_seeds
+from ..utils.trees import Tree
+from .compilation import choose_devices, compile_in_background, enable_compilation_cache
+from .evaluation import MAX_UNLIMITED_STEPS, non_finite_in_evaluation, warn_of_cut_episode
+from .placement import Placement
+from .policy import Policy, PolicyParams, TrainedPolicy
+
+_MOST_AT_ONCE = 256
+
+
+class _Played(NamedTuple):
+    """`[episodes]` each. An episode stops at its first non-finite observation."""
+
+    returns: Array
+    lengths: Array
+    info: dict[str, Array]
+    ended: Array
+    finite: Array
+
+
+class CompiledEvaluator:
+    """Episode k always starts from the k-th seed and is played to its end, with the most likely actions."""
+
+    def __init__(self, env: CompiledEnv, policy: Policy, like: PolicyParams, count: int, placement: Placement) -> None:
+        self._env, self._policy, self._count, self._placement = env, policy, count, placement
+        self._width = min(count, _MOST_AT_ONCE)
+        blanks = placement.blank((like, np.zeros((self._width, 2), np.uint32)))
+        lowered = jax.jit(placement.spread(self._play_episodes)).lower(*blanks)
+        self.compiled = compile_in_background(lowered, placement.devices[0])
+
+    def play(
+        self, params: Sequence[PolicyParams], seeds: Sequence[int], should_stop: Callable[[], bool] = lambda: False
+    ) -> list[list[Episode] | RunError] | None:
+        """The episodes of each run; None if `should_stop()` cut them short."""
+        placement, rounds = self._placement, -(-self._count // self._width)
+        stacked, size = placement.stack(params), 2 * rounds * self._width
+        keys = [np.array(stream_seeds(seed, Stream.EVAL_ENVS, size), np.uint32) for seed in seeds]
+        parts = []
+        for number in range(rounds):
+            if should_stop():
+                return None
+            some = placement.stack([own.reshape(rounds, self._width, 2)[number] for own in keys])
+            parts.append(jax.device_get(self.compiled.result()(stacked, some)))
+        played = jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1)[:, : self._count], *parts)
+        return [_episodes(jax.tree.map(lambda leaf, run=run: leaf[run], played)) for run in range(len(seeds))]
+
+    def _play_episodes(self, params: PolicyParams, keys: Array) -> _Played:
+        env, limit = self._env, self._env.time_limit or MAX_UNLIMITED_STEPS
+        state, observations = jax.vmap(env.reset)(keys)
+
+        def one_step(carry: Tree) -> Tree:
+            step, state, observations, played = carry
+            actions = self._policy.act(params, observations)[0]
+            # The inverted key keeps these apart from whatever `reset` derives from its own.
+            step_keys = jax.vmap(jax.random.fold_in, (0, None))(~keys, step)
+            outcome = jax.vmap(env.step)(step_keys, state, actions, played.lengths)
+            ended, finite = outcome.terminated | outcome.truncated, finite_rows(outcome.observation, 1)
+            after = _Played(played.returns + outcome.reward, played.lengths + 1, outcome.info, ended, finite)
+            return step + 1, outcome.state, outcome.observation, tree_where(playing(played), after, played)
+
+        def playing(played: _Played) -> Array:
+            return played.finite & ~played.ended & (played.lengths < limit)
+
+        zeros = jnp.zeros(len(keys), jnp.float32)
+        info = dict.fromkeys(env.info_names, zeros)
+        played = _Played(zeros, zeros.astype(jnp.int32), info, zeros.astype(bool), finite_rows(observations, 1))
+        start = jnp.int32(0), state, observations, played
+        return jax.lax.while_loop(lambda carry: self._placement.any_run(playing(carry[3]).any()), one_step, start)[3]
+
+
+def run_compiled_episodes(env: CompiledEnv, trained: TrainedPolicy, count: int, seed: int, device: str) -> list[Episode]:
+    """A saved policy's episodes. One that was trained on a GPU plays on whatever there is."""
+    enable_compilation_cache()
+    policy, params = trained.unpack()
+    placement = Placement(tuple(choose_devices("cpu" if device == "cpu" else "auto")[:1]))
+    (played,) = CompiledEvaluator(env, policy, params, count, placement).play([params], [seed]) or []
+    if isinstance(played, RunError):
+        raise played
+    return played
+
+
+def _episodes(played: _Played) -> list[Episode] | RunError:
+    if not played.finite.all():
+        return non_finite_in_evaluation("observation", int(played.lengths[~played.finite].min()))
+    if not np.isfinite(played.returns).all():
+        return non_finite_in_evaluation("reward")
+    if not played.ended.all():
+        warn_of_cut_episode()
+    infos = [{name: x[k].item() for name, x in played.info.items() if math.isfinite(x[k])} for k in range(len(played[0]))]
+    return list(map(Episode, played.returns.tolist(), played.lengths.tolist(), infos))

@@ -1,0 +1,79 @@
+"""What the training loop needs from a driver, and what both drivers do alike."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from ..envs.spaces import Spaces
+from ..utils.errors import InputError, RunError
+from ..utils.pytrees import from_named, named_shapes
+from ..utils.trees import Tree
+from .policy import TrainedPolicy
+
+Row: TypeAlias = dict[str, Any]
+
+
+class Goal(NamedTuple):
+    """Train from the update at step `start` until the first at or past `step`. Schedules end at `schedule_steps`."""
+
+    start: int
+    step: int
+    schedule_steps: int
+
+
+class Advance(NamedTuple):
+    """Each new update's step and metrics, and what stopped the run after them, if anything did."""
+
+    rows: list[tuple[int, Row]]
+    error: RunError | None = None
+
+
+class Learner(Protocol):
+    """One run inside a driver."""
+
+    @property
+    def steps(self) -> int: ...
+
+    @property
+    def policy(self) -> TrainedPolicy: ...
+
+    def state_dict(self) -> dict[str, Tree]: ...
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None: ...
+
+
+class Driver(Protocol):
+    """Trains one run, or several side by side. Every sequence has an entry for each of `learners`."""
+
+    @property
+    def learners(self) -> Sequence[Learner]: ...
+
+    def finish_compiling(self) -> float:
+        """Waits for what compiles in the background. Returns the seconds since compiling began."""
+
+    def advance(self, goals: Sequence[Goal | None], should_stop: Callable[[], bool]) -> list[Advance]:
+        """Trains for a short while, and never past a goal. How the work is cut up does not change its results."""
+
+    def evaluate(self, should_stop: Callable[[], bool]) -> Sequence[Row | RunError] | None:
+        """The `eval/` metrics; None if `should_stop()` cut them short."""
+
+
+def saved_learner(saved: Mapping[str, Any], like: Tree, num_envs: int, spaces: Spaces) -> Tree:
+    """The learner's state in a checkpoint; InputError if it is from other environments or another kind of learner."""
+    theirs = saved["num_envs"], TrainedPolicy.from_state_dict(saved["policy"]).spaces
+    if theirs != (num_envs, spaces):
+        raise InputError(
+            f"the checkpoint is for {theirs[0]} environments with {theirs[1]}, not {num_envs} with {spaces}; "
+            "use the same environment, or another directory"
+        )
+    if named_shapes(like) != named_shapes(saved["learner"]):
+        raise InputError(
+            "the checkpoint holds other networks or optimisers; use the same settings, or another directory"
+        )
+    return from_named(like, saved["learner"])
+
+
+def diverged(update: int, step: int, broken_metrics: Iterable[str]) -> RunError:
+    return RunError(
+        f"update {update} (step {step} of the run) gave non-finite {', '.join(broken_metrics) or 'parameters'}; "
+        "lower the learning rates, or scale the rewards down"
+    )
