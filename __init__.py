@@ -7,21 +7,34 @@ from .utils.imports import lazy_exports
 
 __version__ = "0.1.0"
 __all__ = [
+    "Comparison",
     "Config",
     "InputError",
+    "PureEnv",
+    "Range",
     "Report",
     "Result",
     "RunError",
+    "SweepResult",
     "TrainedPolicy",
     "evaluate",
     "load_config",
     "load_policy",
+    "report",
+    "search",
+    "sweep",
     "train",
 ]
 
 if TYPE_CHECKING:
     from .configs import Config, load_config
+    from .envs.pure import PureEnv
+    from .experiments.reports.report import Comparison, report
     from .experiments.saved import evaluate, load_policy
+    from .experiments.sweeps.grid import sweep
+    from .experiments.sweeps.search import search
+    from .experiments.sweeps.sweeper import SweepResult
+    from .experiments.sweeps.syntax import Range
     from .experiments.training import Result, train
     from .trainers.callbacks import Report
     from .trainers.policy import TrainedPolicy
@@ -34,6 +47,13 @@ __getattr__ = lazy_exports(
     load_policy=".experiments.saved",
     train=".experiments.training",
     Result=".experiments.training",
+    sweep=".experiments.sweeps.grid",
+    search=".experiments.sweeps.search",
+    Range=".experiments.sweeps.syntax",
+    SweepResult=".experiments.sweeps.sweeper",
+    report=".experiments.reports.report",
+    Comparison=".experiments.reports.report",
+    PureEnv=".envs.pure",
     Report=".trainers.callbacks",
     TrainedPolicy=".trainers.policy",
 )

@@ -2,6 +2,12 @@
 
   pathrl --config=NAME|FILE [--workdir=DIR] [--config.KEY=VALUE ...] [--flagfile=FILE]
       Trains. The same command on the same workdir resumes; a larger total_steps extends.
+  pathrl --config=NAME|FILE --sweep=KEY=A,B,C [--sweep=seed=0..4 ...] [--jobs=N] [--width=N]
+      Trains every combination, and ranks them. The same command again does only what is left.
+  pathrl --config=NAME|FILE --search=KEY=[log:]LOW..HIGH [--search=...] [--sweep=seed=0..2] [--trials=N]
+      Lets Optuna choose the settings to try.
+  pathrl report DIR [DIR ...] [--out=DIR]
+      Compares runs and sweeps in a table, a picture and a page.
   pathrl eval --workdir=DIR [--episodes=N] [--checkpoint=latest|best] [--seed=N] [--trust]
       Plays a saved policy. The last line of output is JSON.
   pathrl configs [NAME]
@@ -49,6 +55,12 @@ def _define_flags() -> flags.FlagValues:
     values = flags.FlagValues()
     flags.DEFINE_string("config", None, "A packaged name, a Python file, or a run's config.json.", values)
     flags.DEFINE_string("workdir", None, "The run's directory. By default, a new one under runs/.", values)
+    flags.DEFINE_multi_string("sweep", [], "KEY=A,B,C or KEY=0..4; repeat it for a grid.", values)
+    flags.DEFINE_multi_string("search", [], "KEY=LOW..HIGH, KEY=log:LOW..HIGH or KEY=A,B,C; may be repeated.", values)
+    flags.DEFINE_string("trials", None, "search: how many settings to try. By default, 20.", values)
+    flags.DEFINE_string("jobs", None, "sweep: the most worker processes. By default, one for each core.", values)
+    flags.DEFINE_string("width", None, "sweep: the most members in one vmap. By default, as many as fit.", values)
+    flags.DEFINE_string("out", None, "report: where to write. By default, the one DIR given, or ./report.", values)
     flags.DEFINE_string("episodes", None, "eval: how many episodes. By default, the run's eval_episodes.", values)
     flags.DEFINE_enum("checkpoint", "latest", ["latest", "best"], "eval: which policy to play.", values)
     flags.DEFINE_string("seed", None, "eval: the episodes' seed. By default, the run's.", values)
@@ -61,8 +73,43 @@ def _define_flags() -> flags.FlagValues:
 def _train(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
     if not values.config:
         raise InputError("--config is missing; try --config=awr_cartpole, or see pathrl --help")
+    for flag, needs in {"trials": ["search"], "jobs": ["sweep", "search"], "width": ["sweep", "search"]}.items():
+        if values[flag].present and not any(values[needed].present for needed in needs):
+            raise InputError(f"--{flag} has no use here; add --{needs[0]}, or leave it out")
+    if values.sweep or values.search:
+        _sweep(values, overrides)
+        return
     result = pathrl.train(pathrl.load_config(values.config, overrides), values.workdir)
     print(json.dumps({"workdir": str(result.workdir), **result.summary}))
+
+
+def _sweep(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
+    from pathrl.experiments.sweeps.syntax import parse_grid, parse_ranges
+
+    grid, ranges = parse_grid(values.sweep), parse_ranges(values.search)
+    config, options = pathrl.load_config(values.config, overrides), {"jobs": values.jobs, "width": values.width}
+    if not ranges:
+        result = pathrl.sweep(config, grid, values.workdir, **options)
+    elif others := [key for key in grid if key != "seed"]:
+        raise InputError(f"a search sweeps only over seed, not {others[0]}; write --search={others[0]}=A,B,C")
+    else:
+        options |= {"trials": values.trials} if values["trials"].present else {}
+        result = pathrl.search(config, ranges, values.workdir, seeds=grid.get("seed"), **options)
+    failed = [member for member in result.members if member["status"] == "failed"]
+    _print_comparison(result.comparison, workdir=str(result.workdir), members=len(result.members), failed=len(failed))
+    if failed:
+        raise RunError(f"{len(failed)} of {len(result.members)} members failed; see {result.workdir / 'sweep.csv'}")
+
+
+def _report(values: flags.FlagValues, overrides: dict[str, Any], *paths: str) -> None:
+    _print_comparison(pathrl.report(paths, values.out))
+
+
+def _print_comparison(comparison: "pathrl.Comparison | None", **facts: Any) -> None:
+    if comparison is not None:
+        print(comparison.table, end="\n\n")
+        facts |= {"page": str(comparison.page), "picture": str(comparison.picture)}
+    print(json.dumps(facts))
 
 
 def _evaluate(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
@@ -86,7 +133,8 @@ class _Command(NamedTuple):
 
 
 _COMMANDS = {
-    "train": _Command(_train, ("config", "workdir")),
+    "train": _Command(_train, ("config", "workdir", "sweep", "search", "trials", "jobs", "width")),
+    "report": _Command(_report, ("out",), takes_overrides=False, most_arguments=sys.maxsize),
     "eval": _Command(_evaluate, ("workdir", "episodes", "checkpoint", "seed", "trust"), takes_overrides=False),
     "configs": _Command(_list_configs, (), most_arguments=1),
 }

@@ -1,10 +1,9 @@
 """The text of the `configs` command."""
 
 import dataclasses
-import json
 
 from ._loading import packaged_configs
-from ._schema import Config
+from ._schema import Config, setting_text
 
 
 def describe_packaged() -> str:
@@ -16,11 +15,8 @@ def describe_config(config: Config) -> str:
     lines = {}
     for settings in (config, config.agent):
         for field in dataclasses.fields(settings):
-            value = getattr(settings, field.name)
-            if isinstance(value, tuple):
-                value = ",".join(map(str, value))
             if field.name != "agent":
-                text = json.dumps(value) if isinstance(value, dict | bool) else value
+                text = setting_text(getattr(settings, field.name))
                 lines[f"{settings.key_prefix}{field.name}={text}"] = field.metadata.get("help", "")
     return _columns(lines)
 

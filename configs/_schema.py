@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import functools
+import json
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -44,6 +46,22 @@ class Config(RunSettings):
                 "start from a config of the algorithm you want, such as --config=ppo or --config=awr"
             )
         object.__setattr__(self, "algorithm", self.agent.algorithm)
+
+
+def as_json(config: Config) -> dict[str, Any]:
+    return json.loads(json.dumps(dataclasses.asdict(config)))
+
+
+def value_at(values: Mapping[str, Any], key: str) -> Any:
+    """The value of a dotted key in nested config values."""
+    return functools.reduce(lambda level, name: level[name], key.split("."), values)
+
+
+def setting_text(value: Any) -> str:
+    """A value as an override would give it."""
+    if isinstance(value, list | tuple) and value and all(type(item) is int for item in value):
+        return ",".join(map(str, value))
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list | tuple | bool) else str(value)
 
 
 def flatten(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Brax environments as `PureEnv`."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,7 +23,9 @@ def make_brax(name: str, kwargs: Mapping[str, Any], time_limit: int | None) -> A
         raise InputError(f"unknown brax environment {name!r}; {fix}")
     try:
         length = {} if time_limit is None else {"episode_length": time_limit * kwargs.get("action_repeat", 1)}
-        return envs.create(name, **{**kwargs, **length})
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*not actively being maintained")
+            return envs.create(name, **{**kwargs, **length})
     except Exception as error:
         fix = f"check env_kwargs={dict(kwargs)}, and that mujoco is older than version 4"
         raise InputError(f"cannot make {name} ({one_line(error)}); {fix}") from error

@@ -61,7 +61,9 @@ def _make_registered(backend: str, spec: Any, kwargs: dict[str, Any]) -> Any:
         raise InputError(f"cannot make {spec.id} ({one_line(error)}); {fix}") from error
 
 
-def make_envs(factory: EnvFactory, num_envs: int, workers: int = 0, time_limit: int | None = None) -> "Envs | CompiledEnv":
+def make_envs(
+    factory: EnvFactory, num_envs: int, workers: int = 0, time_limit: int | None = None
+) -> "Envs | CompiledEnv":
     """`num_envs` environments, the members of the vector environment that `factory` returns, or its pure JAX one."""
     if workers:
         from .workers import WorkerEnvs

@@ -35,7 +35,9 @@ class Curve:
             painter.stdin.flush()
         picture = base64.b64decode(painter.stdout.readline())
         if not picture:
-            warnings.warn(f"cannot draw {target}: {painter.stderr.read().decode(errors='replace')[-300:]}", stacklevel=2)
+            warnings.warn(
+                f"cannot draw {target}: {painter.stderr.read().decode(errors='replace')[-300:]}", stacklevel=2
+            )
             return
         with replacing(target) as temporary:
             temporary.write_bytes(picture)

@@ -17,6 +17,10 @@ class ProgressDisplay:
         self._returns: dict[str, float] = {}
         self._bar: Any = _start_bar(step, total_steps) if sys.stderr.isatty() else None
 
+    def skip(self, steps: int) -> None:
+        """Leaves out of the speed some steps that were taken before this display began."""
+        self._first_step += steps
+
     def show(self, step: int, metrics: Mapping[str, Any]) -> None:
         for label, name in (("return", "train/return"), ("eval", "eval/return")):
             if metrics.get(name) is not None:

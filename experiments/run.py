@@ -83,6 +83,7 @@ class Run:
         self.state.compile_seconds += compile_seconds
         self.directory.write_config(self.config)
         self.directory.summary.unlink(missing_ok=True)  # it marks a finished run
+        self.directory.failure.unlink(missing_ok=True)
         self._log = MetricsLog(self.directory.metrics, self.state.logged_step, self.state.metrics_bytes)
         self._clock, self._watcher = ClockLog(self.directory.clock), watcher
         with contextlib.closing(self._log):

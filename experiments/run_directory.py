@@ -1,7 +1,6 @@
 """A run's directory: who may write to it, and whether a config continues the run in it."""
 
 import contextlib
-import dataclasses
 import datetime
 import fcntl
 import importlib.metadata
@@ -12,15 +11,18 @@ import platform
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from .. import __version__
 from ..configs import Config
 from ..configs._loading import RUN_FORMAT
-from ..configs._schema import flatten
+from ..configs._schema import as_json, flatten
 from ..trainers.checkpoints import Checkpoints
 from ..utils.errors import InputError
-from ..utils.files import PathLike, read_json, write_json
+from ..utils.files import PathLike, read_json, replacing, write_json
+from .metrics_log import finite_number
+
+Status: TypeAlias = Literal["finished", "failed", "unfinished"]
 
 _PACKAGES = ("jax", "jaxlib", "optax", "numpy", "gymnasium", "gym", "mujoco", "gymnax", "brax")
 
@@ -35,6 +37,8 @@ class RunDirectory:
         self.summary = self.path / "summary.json"
         self.clock = self.path / "clock.jsonl"
         self.curve = self.path / "curve.png"
+        self.failure = self.path / "error.txt"
+        self.sweep = self.path / "sweep.json"
         self.checkpoints = Checkpoints(self.path)
 
     @classmethod
@@ -68,27 +72,51 @@ class RunDirectory:
 
     def read_config(self) -> dict[str, Any]:
         if not self.config.is_file():
-            raise InputError(f"{self.path} has no config.json; give the directory of a run")
+            raise InputError(f"{self.path} has no config.json; give the directory of a run{self._member_hint()}")
         values = read_json(self.config)
         RUN_FORMAT.check(values, self.config)
         return values
 
+    def holds_run(self) -> bool:
+        with _refusing_unwritable(self.path):
+            return self.config.exists()
+
+    def status(self) -> Status:
+        return "failed" if self.failure.exists() else "finished" if self.summary.exists() else "unfinished"
+
+    def mark_failed(self, config: Config, message: str) -> None:
+        """The mark stays until the run is started again."""
+        self.path.mkdir(exist_ok=True)
+        if not self.holds_run():
+            self.write_config(config)
+        with replacing(self.failure) as temporary:
+            temporary.write_text(message.rstrip() + "\n", "utf-8", "replace")
+
+    def failure_line(self) -> str:
+        return self.failure.read_text("utf-8", "replace").partition("\n")[0]
+
     def summary_if_reached(self, steps: int) -> dict[str, Any] | None:
         """The summary of a run that has finished at or past `steps`."""
-        if not (self.summary.exists() and self.checkpoints.path("latest").exists()):
+        if not self.summary.exists():
             return None
         summary = read_json(self.summary)
-        return summary if isinstance(summary, dict) and summary.get("steps", 0) >= steps else None
+        return (
+            summary
+            if isinstance(summary, dict) and finite_number(summary.get("steps")) and summary["steps"] >= steps
+            else None
+        )
 
     def require_same_run(self, config: Config, ignore: tuple[str, ...] = ()) -> None:
         """InputError unless the directory holds no run, or one that `config` resumes or extends."""
         with _refusing_unwritable(self.path):
+            if self.sweep.exists():
+                raise InputError(f"{self.path} holds a sweep; repeat its --sweep flags, or choose another workdir")
             if not self.config.exists():
                 for path in (self.metrics, self.summary, self.curve, self.path / Checkpoints.FOLDER):
                     if path.exists():
                         raise InputError(f"{path} exists but is no part of a pathrl run; choose another workdir")
                 return
-        saved, given = flatten(self.read_config()), flatten(_as_json(config))
+        saved, given = flatten(self.read_config()), flatten(as_json(config))
         if saved.get("algorithm") != config.algorithm:
             given = {"algorithm": config.algorithm}
         # A key that the saved run lacks is newer than it, and its default keeps the old behaviour.
@@ -106,16 +134,15 @@ class RunDirectory:
                 "repeat its settings to resume it, or choose another workdir"
             )
 
+    def _member_hint(self) -> str:
+        return ", such as one of this sweep's members" if self.sweep.exists() else ""
+
     def write_config(self, config: Config) -> None:
         versions = {"pathrl": __version__, "python": platform.python_version()}
         for package in _PACKAGES:
             with contextlib.suppress(importlib.metadata.PackageNotFoundError):
                 versions[package] = importlib.metadata.version(package)
-        write_json(self.config, {**RUN_FORMAT.stamp, **_as_json(config), "versions": versions})
-
-
-def _as_json(config: Config) -> dict[str, Any]:
-    return json.loads(json.dumps(dataclasses.asdict(config)))
+        write_json(self.config, {**RUN_FORMAT.stamp, **as_json(config), "versions": versions})
 
 
 @contextlib.contextmanager

@@ -63,22 +63,23 @@ def train(
     directory = None if workdir is None else RunDirectory(workdir)
     if directory is not None:
         directory.require_same_run(config, ignored)
-        if summary := directory.summary_if_reached(config.total_steps):
+        summary = directory.summary_if_reached(config.total_steps)
+        if summary and directory.checkpoints.path("latest").exists():
             say(f"{directory.path} is already at step {summary['steps']:,}; raise total_steps to extend it")
             return Result(directory.path, summary, directory.checkpoints.load_policy("latest")[0])
-    with Drivers(config, env_fn).driver([config]) as driver:
+    with contextlib.closing(Curve()) as curve, Drivers(config, env_fn).driver([config]) as driver:
         # Nothing is written before this point, so bad input leaves no trace.
         directory = directory or RunDirectory.create_for(config)
         with directory.locked():
             directory.require_same_run(config, ignored)  # another process may have started one meanwhile
             run = Run(config, directory, driver.learners[0], started, listed)
-            return Result(directory.path, _execute(run, driver), run.learner.policy)
+            return Result(directory.path, _execute(run, driver, curve), run.learner.policy)
 
 
-def _execute(run: Run, driver: Driver) -> dict[str, Any]:
+def _execute(run: Run, driver: Driver, curve: Curve) -> dict[str, Any]:
     path, learner = run.directory.path, run.learner
     say(f"{f'resuming at step {learner.steps:,}' if learner.steps else 'training'}: {run.title}, in {path}")
-    with contextlib.closing(Curve()) as curve, Interrupts() as interrupts:
+    with Interrupts() as interrupts:
         compile_seconds = driver.finish_compiling()
         with contextlib.closing(ProgressDisplay(learner.steps, run.config.total_steps)) as display:
             loop = TrainingLoop(driver, [run], interrupts.stop_requested)

@@ -83,9 +83,9 @@ class DeviceCollector(abc.ABC):
         self.env, self.num_envs, self._draw_noise = env, num_envs, draw_noise
 
     def init(self, key: Array) -> CollectorState:
-        keys = jax.random.split(key, self.num_envs + 1)
+        key, keys = _draw_keys(key, self.num_envs)
         counters = jnp.zeros(self.num_envs, jnp.float32), jnp.zeros(self.num_envs, jnp.int32)
-        return CollectorState(Lanes(*jax.vmap(self.env.reset)(keys[1:]), *counters), keys[0], None)
+        return CollectorState(Lanes(*jax.vmap(self.env.reset)(keys), *counters), key, None)
 
     @abc.abstractmethod
     def collect(self, state: CollectorState, act: Act, active: Array, any_run: Callable[[Array], Array]) -> Collected:
@@ -99,8 +99,8 @@ class DeviceCollector(abc.ABC):
     ) -> tuple[Lanes, Array, Transitions, Tally]:
         """`[N, length]` steps. With `wanted`, they are masked out once finished episodes hold that many."""
         env, shape = self.env, (length, self.num_envs)
-        key, noise_key, step_key, reset_key = jax.random.split(key, 4)
-        resets = jax.random.split(reset_key, shape)
+        noise_key, (key, keys) = key, _draw_keys(key, 2 * length * self.num_envs)
+        resets, step_keys = keys.reshape(2, *shape, 2)
         if ahead := env.state_bytes * length * self.num_envs <= _RESETS_AHEAD_BYTES:
             resets = jax.vmap(jax.vmap(env.reset))(resets)
 
@@ -125,13 +125,14 @@ class DeviceCollector(abc.ABC):
             step = Transitions(lanes.observations, actions, outcome.reward, *flags, outcome.observation, real)
             return (following, wanted), (step, after.returns, after.lengths, outcome.info)
 
-        drawn = self._draw_noise(noise_key, shape), jax.random.split(step_key, shape), resets
+        drawn = self._draw_noise(noise_key, shape), step_keys, resets
         (lanes, _), (steps, returns, lengths, info) = jax.lax.scan(one_step, (lanes, wanted), drawn)
         steps = steps._replace(mask=jnp.ones(shape, bool) if wanted is None else steps.mask)
         ended = steps.mask & (steps.terminated | steps.truncated)
-        numbers = {"return": returns, "length": lengths} | {f"info/{name}": value for name, value in info.items()}
-        sums = {name: jnp.where(ended, value, 0).sum() for name, value in numbers.items()}
-        tally = Tally(steps.mask.sum(dtype=jnp.int32), ended.sum(dtype=jnp.int32), sums, _first_fault(steps, lengths))
+        taken, episodes, total_length = jnp.stack([steps.mask, ended, ended * lengths]).sum((1, 2))
+        numbers = {"return": returns} | {f"info/{name}": value for name, value in info.items()}
+        sums = dict(zip(numbers, jnp.where(ended[None], jnp.stack([*numbers.values()]), 0).sum((1, 2)), strict=True))
+        tally = Tally(taken, episodes, sums | {"length": total_length}, _first_fault(steps, lengths))
         return lanes, key, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), steps), tally
 
 
@@ -217,10 +218,22 @@ class DevicePathCollector(DeviceCollector):
         return Collected(state, batch, tally.sums["length"], tally)
 
 
+def _draw_keys(key: Array, count: int) -> tuple[Array, Array]:
+    """The next key, and `count` keys `[count, 2]` that lie between the two.
+
+    Threefry is built so that consecutive keys give independent streams (Salmon et al., 2011), and counting is far
+    cheaper to compile and to run than `jax.random.split`.
+    """
+    low = key[1] + jnp.arange(1, count + 2, dtype=jnp.uint32)
+    keys = jnp.stack([key[0] + (low < key[1]), low], axis=1)
+    return keys[-1], keys[:-1]
+
+
 def finite_rows(tree: Tree, leading: int) -> Array:
     """Whether everything is finite, for each index into the first `leading` axes."""
-    parts = [jnp.isfinite(leaf).all(tuple(range(leading, leaf.ndim))) for leaf in jax.tree.leaves(tree)]
-    return jnp.stack(parts).all(0)
+    parts = [leaf.reshape(*leaf.shape[:leading], -1) for leaf in jax.tree.leaves(tree)]
+    floats = [part for part in parts if jnp.issubdtype(part.dtype, jnp.inexact)]
+    return jnp.isfinite(jnp.concatenate(floats or parts[:1], axis=-1)).all(-1)
 
 
 def _first_fault(steps: Transitions, lengths: Array) -> Fault:

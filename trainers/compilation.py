@@ -14,8 +14,13 @@ from ..utils.process import owns_process, usable_cores
 # Below this many weights, a round trip to an accelerator for each environment step costs more than it saves.
 _SMALL_POLICY = 1_000_000
 
-# Leaves YNNPACK only the sums: on minibatch-sized products it is slower than XLA's own kernels.
-_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+_CPU_OPTIONS = {
+    # Leaves YNNPACK only the sums: on minibatch-sized products it is slower than XLA's own kernels.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
+    # These two take a fifth off the compile time, and the programs run as fast.
+    "xla_backend_optimization_level": 1,
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+}
 
 
 def choose_devices(name: str, host_policy_size: int | None = None) -> list[Any]:

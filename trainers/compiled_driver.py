@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -19,7 +19,7 @@ from ..utils.trees import Tree
 from .algorithm import AgentConfig
 from .compilation import compile_in_background
 from .compiled_evaluation import CompiledEvaluator
-from .compiled_training import MOST_UPDATES, Chunk, CompiledTraining, Record, TrainState
+from .compiled_training import MOST_UPDATES, Chunk, CompiledTraining, Records, TrainState
 from .driver import Advance, Goal, Row, diverged, saved_learner
 from .evaluation import episode_metrics
 from .placement import Placement
@@ -37,7 +37,7 @@ class CompiledPrograms:
         device, key = placement.devices[0], np.zeros(2, np.uint32)
 
         def train_chunk(*arguments: Tree) -> Tree:
-            return training.train_chunk(placement.any_run, *arguments)
+            return training.train_chunk(placement, *arguments)
 
         def lower(function: Callable[..., Tree], *like: Tree, **options: Any) -> Any:
             return jax.jit(placement.spread(function), **options).lower(*placement.blank(like))
@@ -49,7 +49,9 @@ class CompiledPrograms:
             )
             self.start = compile_in_background(lower(training.start, config, key, key), device, runs_once=True)
             params = jax.eval_shape(training.algorithm.policy_params, state.learner)
-            self.evaluator = CompiledEvaluator(training.env, training.algorithm.policy, params, eval_episodes, placement)
+            self.evaluator = CompiledEvaluator(
+                training.env, training.algorithm.policy, params, eval_episodes, placement
+            )
 
 
 class CompiledDriver:
@@ -125,10 +127,10 @@ class CompiledLearner:
     def policy(self) -> TrainedPolicy:
         return TrainedPolicy(self._training.algorithm.policy, self.policy_params)
 
-    def account(self, records: Record, count: int) -> Advance:
+    def account(self, records: Records, count: int) -> Advance:
         """Turns this run's first `count` records into rows."""
         rows: list[tuple[int, Row]] = []
-        for tally, metrics, finite in _unstack(records, self._index, count):
+        for tally, metrics, finite in records.of_run(self._index, count):
             self.steps += tally.steps
             if fault := FAULTS[tally.fault.kind]:
                 return Advance(rows, non_finite_step(fault, tally.fault.env, tally.fault.step, f"by step {self.steps}"))
@@ -138,7 +140,11 @@ class CompiledLearner:
             self.updates += 1
             means = {name: total / tally.episodes for name, total in tally.sums.items() if tally.episodes}
             if means:
-                means = {"return": means.pop("return"), "length": means.pop("length"), "episodes": tally.episodes} | means
+                means = {
+                    "return": means.pop("return"),
+                    "length": means.pop("length"),
+                    "episodes": tally.episodes,
+                } | means
             episodes = {f"train/{name}": value for name, value in means.items() if math.isfinite(value)}
             rows.append((self.steps, episodes | metrics))
         return Advance(rows)
@@ -170,16 +176,12 @@ class CompiledLearner:
             _warn_of_other_bits("the environment's state has changed its layout, so open episodes are truncated")
             buffer = buffer and jax.device_get(jax.jit(device_buffer.end_paths)(buffer))
         if saved["width"] != self._width:
-            _warn_of_other_bits(f"it was saved as one of {saved['width']} side by side, and goes on as one of {self._width}")
+            _warn_of_other_bits(
+                f"it was saved as one of {saved['width']} side by side, and goes on as one of {self._width}"
+            )
         collector = like._replace(lanes=lanes, key=from_named(like.key, parts["key"]), buffer=buffer)
         self._driver.set_state(self._index, TrainState(learner, collector))
         self.steps, self.updates = saved["step"], saved["updates"]
-
-
-def _unstack(records: Record, run: int, count: int) -> Iterator[Record]:
-    """One run's records, as Python numbers."""
-    columns, layout = jax.tree.flatten(records)
-    return map(layout.unflatten, zip(*(column[run, :count].tolist() for column in columns), strict=True))
 
 
 def _warn_of_other_bits(reason: str) -> None:

@@ -84,7 +84,9 @@ class CompiledEvaluator:
         return jax.lax.while_loop(lambda carry: self._placement.any_run(playing(carry[3]).any()), one_step, start)[3]
 
 
-def run_compiled_episodes(env: CompiledEnv, trained: TrainedPolicy, count: int, seed: int, device: str) -> list[Episode]:
+def run_compiled_episodes(
+    env: CompiledEnv, trained: TrainedPolicy, count: int, seed: int, device: str
+) -> list[Episode]:
     """A saved policy's episodes. One that was trained on a GPU plays on whatever there is."""
     enable_compilation_cache()
     policy, params = trained.unpack()
@@ -102,5 +104,7 @@ def _episodes(played: _Played) -> list[Episode] | RunError:
         return non_finite_in_evaluation("reward")
     if not played.ended.all():
         warn_of_cut_episode()
-    infos = [{name: x[k].item() for name, x in played.info.items() if math.isfinite(x[k])} for k in range(len(played[0]))]
+    infos = [
+        {name: x[k].item() for name, x in played.info.items() if math.isfinite(x[k])} for k in range(len(played[0]))
+    ]
     return list(map(Episode, played.returns.tolist(), played.lengths.tolist(), infos))

@@ -1,7 +1,8 @@
 """Acting, stepping, the buffer and `update` as one pure program, written for a single run."""
 
+import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +24,7 @@ from ..utils.pytrees import tree_bytes, tree_where
 from ..utils.trees import Tree
 from .algorithm import AgentConfig, Algorithm, Progress, Rollouts
 from .driver import Goal
+from .placement import Placement
 
 MOST_UPDATES = 128
 """In one chunk."""
@@ -70,6 +72,32 @@ class Record(NamedTuple):
     finite: Array
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Records:
+    """A chunk's records as one table of 32-bit words, which takes one write an update and one transfer."""
+
+    words: Array
+    layout: Any = dataclasses.field(metadata={"static": True})
+    dtypes: tuple[Any, ...] = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def blank(cls, like: Record) -> "Records":
+        leaves, layout = jax.tree.flatten(like)
+        dtypes = tuple(np.float32 if jnp.issubdtype(leaf.dtype, jnp.floating) else np.int32 for leaf in leaves)
+        return cls(jnp.zeros((MOST_UPDATES, len(leaves)), jnp.int32), layout, dtypes)
+
+    def with_row(self, index: Array, record: Record) -> "Records":
+        pairs = zip(jax.tree.leaves(record), self.dtypes, strict=True)
+        row = jnp.stack([jax.lax.bitcast_convert_type(leaf.astype(dtype), jnp.int32) for leaf, dtype in pairs])
+        return dataclasses.replace(self, words=jax.lax.dynamic_update_index_in_dim(self.words, row, index, 0))
+
+    def of_run(self, run: int, count: int) -> Iterator[Record]:
+        """From a table `[runs, ...]` on the host: one run's first `count` records, as Python numbers."""
+        columns = [self.words[run, :count, column].view(dtype).tolist() for column, dtype in enumerate(self.dtypes)]
+        return map(self.layout.unflatten, zip(*columns, strict=True))
+
+
 class CompiledTraining:
     """The pure functions for one algorithm on `num_envs` copies of one environment."""
 
@@ -84,33 +112,32 @@ class CompiledTraining:
         return TrainState(self._init[0](config, learner_key), self._init[1](collector_key))
 
     def train_chunk(
-        self, any_run: Callable[[Array], Array], config: AgentConfig, state: TrainState, chunk: Chunk
-    ) -> tuple[TrainState, Array, Record]:
-        """The new state, how many updates it made, and their records `[MOST_UPDATES]`. A fault ends the chunk."""
+        self, placement: Placement, config: AgentConfig, state: TrainState, chunk: Chunk
+    ) -> tuple[TrainState, Array, Records]:
+        """The new state, how many updates it made, and their records. A non-finite number ends the chunk."""
         # Jitted so that finding the record's shape does not trace everything a second time.
-        iterate = jax.jit(functools.partial(self._iterate, any_run), inline=True)
+        iterate = jax.jit(functools.partial(self._iterate, placement), inline=True)
         zero, active = jnp.int32(0), chunk.steps > 0
         blank = iterate.eval_shape(config, state, chunk.fraction(zero), active)[1]
 
         def one_update(carry: Tree) -> Tree:
             index, made, taken, active, state, records = carry
             state, record = iterate(config, state, chunk.fraction(taken), active)
-            records = jax.tree.map(lambda rows, row: rows.at[index].set(row), records, record)
             made, taken = made + active, taken + record.tally.steps
             active &= (made < chunk.updates) & (taken < chunk.steps) & record.finite & (record.tally.fault.kind == 0)
-            return index + 1, made, taken, active, state, records
+            return index + 1, made, taken, active, state, records.with_row(index, record)
 
-        records = jax.tree.map(lambda leaf: jnp.zeros(MOST_UPDATES, leaf.dtype), blank)
-        start = zero, zero, zero, active, state, records
-        _, made, _, _, state, records = jax.lax.while_loop(lambda carry: any_run(carry[3]), one_update, start)
+        start = zero, zero, zero, active, state, Records.blank(blank)
+        _, made, _, _, state, records = jax.lax.while_loop(lambda x: placement.any_run(x[3]), one_update, start)
         return state, made, records
 
     def _iterate(
-        self, any_run: Callable[[Array], Array], config: AgentConfig, state: TrainState, fraction: Array, active: Array
+        self, placement: Placement, config: AgentConfig, state: TrainState, fraction: Array, active: Array
     ) -> tuple[TrainState, Record]:
+        active = placement.width == 1 or active  # a run on its own has no others to idle beside
         params, act = self.algorithm.policy_params(state.learner), self.algorithm.policy.act
         collector, batch, new_steps, tally = self.collector.collect(
-            state.collector, lambda observations, noise: act(params, observations, noise)[0], active, any_run
+            state.collector, lambda observations, noise: act(params, observations, noise)[0], active, placement.any_run
         )
         learner, metrics, _ = self.algorithm.update(config, state.learner, batch, Progress(new_steps, fraction))
         metrics = {name: jnp.reshape(value, ()) for name, value in metrics.items()}

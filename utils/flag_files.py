@@ -69,13 +69,13 @@ def split_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]
         key, equals, value = override.groups()
         if not equals:
             value = rest.pop() if rest and not rest[-1].startswith("--") else "true"
-        overrides[key] = _literal(value) if key.partition(".")[0] == "env_kwargs" else value
+        overrides[key] = override_value(key, value)
     return others, overrides
 
 
-def _literal(text: str) -> Any:
+def override_value(key: str, text: str) -> Any:
     """`env_kwargs` have no declared types, so their text is read as JSON or a Python literal if it is one."""
-    for parse in (json.loads, ast.literal_eval):
+    for parse in (json.loads, ast.literal_eval) if key.partition(".")[0] == "env_kwargs" else ():
         try:
             return parse(text)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

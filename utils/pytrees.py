@@ -28,7 +28,9 @@ def tree_bytes(tree: Tree) -> int:
 
 
 def tree_where(condition: Any, chosen: Tree, otherwise: Tree) -> Tree:
-    """Leaf by leaf; `condition` lines up with the leading axes."""
+    """Leaf by leaf; `condition` lines up with the leading axes. A plain True costs nothing."""
+    if condition is True:
+        return chosen
 
     def pick(one: Any, other: Any) -> Any:
         return jax.numpy.where(condition.reshape(condition.shape + (1,) * (one.ndim - condition.ndim)), one, other)

@@ -1,0 +1,1 @@
+"""Compares runs: statistics over seeds, a ranked table, curves and a page."""

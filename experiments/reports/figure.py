@@ -1,0 +1,65 @@
+"""Learning curves against steps and against wall time, with their intervals."""
+
+import io
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.image import imsave
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
+
+from .groups import Group, Section
+
+# Okabe and Ito's palette, which readers with colour blindness can tell apart, less its yellow and with a grey.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c8c8c")
+
+_ROWS = {"eval/return": "evaluation return", "train/return": "training return"}
+_MOST_MARKED = 25
+
+
+def draw(section: Section) -> np.ndarray:
+    """RGBA pixels `[height, width, 4]`: the best groups, as many as there are colours."""
+    drawn = [(group, colour) for group, colour in zip(section.groups, COLOURS, strict=False) if group.counted]
+    labels = [textwrap.shorten(f"{x + 1}. {drawn[x][0].label}", 130, placeholder=" …") for x in range(len(drawn))]
+    columns = max(1, min(4, 130 // (max(map(len, labels), default=0) + 10)))
+    figure = Figure(figsize=(11, 6.8 + 0.22 * -(-len(drawn) // columns)), dpi=140, layout="constrained")
+    grid = figure.subplots(2, 2, sharex="col", sharey="row")
+    for row, (metric, name) in zip(grid, _ROWS.items(), strict=True):
+        row[0].set_ylabel(name)
+        for axes, against_time in zip(row, (False, True), strict=True):
+            for group, colour in reversed(drawn):  # the best goes on top
+                _draw_curve(axes, group, colour, metric, against_time)
+            axes.spines[["top", "right"]].set_visible(False)
+            axes.grid(alpha=0.25)
+    for axes, name in zip(grid[1], ("environment steps", "wall time (seconds)"), strict=True):
+        axes.set(xlabel=name, xlim=(0, None))
+    grid[1][0].xaxis.set_major_formatter(EngFormatter(sep=""))
+    which = f"; the best {len(COLOURS)} of {len(section.groups)}" if len(section.groups) > len(COLOURS) else ""
+    figure.suptitle(f"{section.env}: interquartile mean over seeds, with 95% intervals{which}", parse_math=False)
+    handles = [Line2D([], [], color=colour, linewidth=2.5) for _, colour in drawn]
+    for text in figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False).get_texts():
+        text.set_parse_math(False)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return np.array(canvas.buffer_rgba())
+
+
+def as_png(pictures: Sequence[np.ndarray]) -> bytes:
+    """One above another."""
+    file = io.BytesIO()
+    imsave(file, np.concatenate(pictures), format="png")
+    return file.getvalue()
+
+
+def _draw_curve(axes: Any, group: Group, colour: str, metric: str, against_time: bool) -> None:
+    if (curve := group.curve(metric, against_time)) is None:
+        return
+    places, (values, low, high) = curve
+    if len(places) == 1:
+        axes.vlines(places, low, high, color=colour, alpha=0.35, linewidth=5)
+    axes.fill_between(places, low, high, color=colour, alpha=0.16, linewidth=0)
+    axes.plot(places, values, color=colour, linewidth=1.7, marker="o" if len(places) <= _MOST_MARKED else "", ms=3.5)

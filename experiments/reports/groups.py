@@ -1,0 +1,110 @@
+"""Groups runs that differ only in seed, and ranks the groups of each environment."""
+
+import dataclasses
+import functools
+import json
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...configs._schema import setting_text
+from .results import RunResult
+from .statistics import Estimate, estimate
+
+# These change neither what is learned nor how it is measured.
+_INCIDENTAL = ("seed", "checkpoint_every", "eval_every")
+_MOST_POINTS = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """`differing` holds the settings that tell this group from the others of its environment."""
+
+    settings: dict[str, Any]
+    differing: dict[str, Any]
+    runs: list[RunResult]
+
+    @property
+    def label(self) -> str:
+        texts = [f"{key.removeprefix('agent.')}={setting_text(value)}" for key, value in self.differing.items()]
+        return ", ".join(texts) or str(self.settings.get("algorithm", "")).upper()
+
+    def count(self, status: str) -> int:
+        return sum(run.status == status for run in self.runs)
+
+    @functools.cached_property
+    def counted(self) -> list[RunResult]:
+        """The finished runs, or while there are none, those under way."""
+        status = "finished" if self.count("finished") else "unfinished"
+        return [run for run in self.runs if run.status == status]
+
+    @functools.cached_property
+    def scores(self) -> list[float]:
+        return [run.score for run in self.counted if run.score is not None]
+
+    @functools.cached_property
+    def score(self) -> Estimate | None:
+        return Estimate(*map(float, estimate(self.scores))) if self.scores else None
+
+    def curve(self, metric: str, against_time: bool) -> tuple[np.ndarray, Estimate] | None:
+        """The estimate over seeds, at the points of the run that lasts longest."""
+        lines = []
+        for run in self.counted:
+            steps, values = _thinned(run.curves[metric])
+            if len(steps) and (run.clock.size or not against_time):
+                lines.append((np.interp(steps, *run.clock) if against_time else steps, values))
+        if not lines:
+            return None
+        grid = max((places for places, _ in lines), key=lambda places: places[-1])
+        return grid, estimate([np.interp(grid, *line) for line in lines])
+
+
+class Section(NamedTuple):
+    """One environment's groups, best first, and the keys in which they differ."""
+
+    env: str
+    keys: list[str]
+    groups: list[Group]
+
+
+def rank(results: Iterable[RunResult]) -> list[Section]:
+    """Returns of different environments cannot be compared, so each is ranked on its own."""
+    by_env: dict[str, list[RunResult]] = {}
+    for run in results:
+        by_env.setdefault(str(run.settings.get("env") or run.settings.get("env_fn")), []).append(run)
+    return [_section(env, runs) for env, runs in sorted(by_env.items())]
+
+
+def _section(env: str, runs: Sequence[RunResult]) -> Section:
+    keys = _differing_keys(runs)
+    alike: dict[str, list[RunResult]] = {}
+    for run in runs:
+        alike.setdefault(json.dumps([run.settings.get(key) for key in keys], sort_keys=True), []).append(run)
+    groups = []
+    for members in alike.values():
+        settings = {key: value for key, value in members[0].settings.items() if key not in _INCIDENTAL}
+        groups.append(Group(settings, {key: settings[key] for key in keys if key in settings}, members))
+    # The survivors flatter a group that lost seeds, so it goes below those that lost none.
+    groups.sort(key=lambda x: (x.score is None, x.count("failed") > 0, -x.score.value if x.score else math.inf))
+    return Section(env, keys, groups)
+
+
+def _differing_keys(runs: Sequence[RunResult]) -> list[str]:
+    """An agent's key counts only if it differs within one algorithm. A key that a run lacks is newer than it."""
+    seen: dict[tuple[str, str], set[str]] = {}
+    for key in dict.fromkeys(key for run in runs for key in run.settings if key not in _INCIDENTAL):
+        for run in runs:
+            if key in run.settings or key.startswith("env_kwargs."):
+                scope = str(run.settings.get("algorithm")) if key.startswith("agent.") else ""
+                seen.setdefault((key, scope), set()).add(json.dumps(run.settings.get(key), sort_keys=True))
+    return list(dict.fromkeys(key for (key, _), values in seen.items() if len(values) > 1))
+
+
+def _thinned(curve: np.ndarray) -> np.ndarray:
+    """Averages neighbouring points of a long curve `[2, points]`."""
+    if curve.shape[1] <= _MOST_POINTS:
+        return curve
+    edges = np.linspace(0, curve.shape[1], _MOST_POINTS + 1).astype(int)
+    return np.add.reduceat(curve, edges[:-1], axis=1) / np.diff(edges)[None]

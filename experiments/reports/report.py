@@ -1,0 +1,65 @@
+"""`report`: compares runs and sweeps."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ...utils.errors import InputError
+from ...utils.files import PathLike, replacing
+from ..run_directory import RunDirectory
+from .groups import rank
+from .results import read_results
+from .table import table_rows, table_text
+
+__all__ = ["Comparison", "report"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """A report's two files, and its ranked table as text and as data.
+
+    Each row of `ranking` is a group of seeds, with `env`, `rank`, the `settings` that differ, `iqm`, its interval's
+    `low` and `high`, the seeds' `returns`, and how many runs `failed` or are `unfinished`.
+    """
+
+    page: Path
+    picture: Path
+    table: str
+    ranking: list[dict[str, Any]]
+
+
+def report(paths: PathLike | Iterable[PathLike], out: PathLike | None = None) -> Comparison:
+    """Writes report.html and report.png for runs, sweeps or folders of them.
+
+    They go to `out`: by default the one directory given, or `report` in the current one if there are several.
+    """
+    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not given:
+        raise InputError("there is nothing to report on; give the directories of runs or sweeps")
+    sections = rank(read_results(given))
+    if not sections:
+        raise InputError(f"no run in {', '.join(map(str, given))} can be read; see the warnings above")
+    from .figure import as_png, draw  # Matplotlib is slow to import
+    from .page import page
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's table has the text in full
+        pixels = [draw(section) for section in sections]
+    pictures = [as_png([one]) for one in pixels]
+    files = {
+        "report.html": page(sections, pictures).encode(errors="replace"),
+        "report.png": pictures[0] if len(pictures) == 1 else as_png(pixels),
+    }
+    folder = RunDirectory(out if out is not None else given[0] if len(given) == 1 else "report").path
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in files.items():
+            with replacing(folder / name) as temporary:
+                temporary.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"cannot write the report to {folder}: {error.strerror}; choose another --out") from error
+    table, ranking = "\n\n".join(map(table_text, sections)), [row for x in sections for row in table_rows(x)]
+    return Comparison(folder / "report.html", folder / "report.png", table, ranking)

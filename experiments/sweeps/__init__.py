@@ -1,0 +1,1 @@
+"""Many runs from one command: grids, searches, and the processes and devices that train them."""

@@ -1,0 +1,92 @@
+"""A sweep's directory: sweep.json, which plans it, sweep.csv, and a run directory for each member."""
+
+import csv
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ...configs._schema import setting_text
+from ...utils.errors import InputError
+from ...utils.files import Format, PathLike, read_json, replacing, write_json
+from ..run_directory import RunDirectory
+from .members import Member
+
+SWEEP_FORMAT = Format("pathrl sweep", 1)
+
+_MAX_PLAN_BYTES = 64 << 20
+_RESULTS = ("steps", "eval_return", "best_eval_return", "wall_seconds", "steps_per_second")
+
+
+class Seat(NamedTuple):
+    """A member's place in a `vmap`. It keeps it, because another width or place may round differently."""
+
+    batch: int
+    place: int
+    width: int
+
+
+class SweepDirectory:
+    """`members` has the settings of every member so far, by name; `trials` has a search's, in order."""
+
+    def __init__(self, path: PathLike, keys: Sequence[str]) -> None:
+        self.folder = RunDirectory(path)
+        self.path, self.keys = self.folder.path, list(keys)
+        self.members: dict[str, dict[str, Any]] = {}
+        self.seats: dict[str, Seat] = {}
+        self.trials: list[dict[str, Any]] = []
+        self.search: Any = None
+
+    def read(self) -> None:
+        """InputError unless the directory is free, or holds a sweep over the same keys."""
+        plan = self.folder.sweep
+        if self.folder.holds_run():
+            raise InputError(f"{self.path} holds a single run; choose another workdir for the sweep")
+        if not plan.exists():
+            if (self.path / "sweep.csv").exists():
+                raise InputError(f"{self.path / 'sweep.csv'} is no part of a pathrl sweep; choose another workdir")
+            return
+        saved = read_json(plan, _MAX_PLAN_BYTES)
+        SWEEP_FORMAT.check(saved, plan)
+        try:
+            keys, self.trials, self.search = list(saved["keys"]), list(saved["trials"]), saved["search"]
+            self.members = {name: dict(settings) for name, settings in saved["members"].items()}
+            self.seats = {name: Seat(*map(int, seat)) for name, seat in saved["seats"].items()}
+            if any("/" in name or "=" not in name for name in self.members):
+                raise ValueError("a member's name is a path")
+            if not all(0 <= seat.place < seat.width <= len(self.members) for seat in self.seats.values()):
+                raise ValueError("a seat is out of range")
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            raise InputError(f"{plan} is damaged ({error!r}); restore it from a copy") from None
+        if keys != self.keys:
+            raise InputError(
+                f"{self.path} holds a sweep over {', '.join(map(str, keys))}, not {', '.join(self.keys)}; "
+                "repeat its keys, or choose another workdir"
+            )
+
+    def write(self) -> None:
+        """The plan, and the table as the members' directories now stand."""
+        plan = {"keys": self.keys, "members": self.members, "seats": self.seats}
+        write_json(self.folder.sweep, {**SWEEP_FORMAT.stamp, **plan, "search": self.search, "trials": self.trials})
+        with replacing(self.path / "sweep.csv") as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+            table = csv.DictWriter(file, ["member", *self.keys, "status", *_RESULTS, "error"])
+            table.writeheader()
+            table.writerows({column: _cell(value) for column, value in row.items()} for row in self.rows())
+
+    def run_of(self, member: Member | str) -> RunDirectory:
+        return RunDirectory(self.path / (member if isinstance(member, str) else member.name))
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [self._row(name, settings) for name, settings in self.members.items()]
+
+    def _row(self, name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+        run = self.run_of(name)
+        status, summary = run.status(), run.summary_if_reached(0) or {}
+        results = {column: summary[column] for column in _RESULTS if column in summary}
+        error = {"error": run.failure_line()} if status == "failed" else {}
+        return {"member": name, **settings, "status": status, **results, **error}
+
+
+def _cell(value: Any) -> str:
+    """A spreadsheet would run text that starts like a formula."""
+    text = setting_text(value)
+    is_number = isinstance(value, int | float)
+    return f"'{text}" if not is_number and text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) else text

@@ -1,0 +1,103 @@
+"""Trains a sweep's members, in this process or in a worker. Results and failures go to their directories."""
+
+import contextlib
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ...envs.make import EnvFactory
+from ...utils.errors import InputError, RunError, one_line
+from ..curve import Curve
+from ..drivers import Drivers
+from ..loop import TrainingLoop
+from ..run import Run
+from ..run_directory import RunDirectory
+from .members import Member
+
+_SECONDS_BETWEEN_REPORTS = 0.25
+
+Progress = Callable[[dict[str, int]], None]
+"""Is given the members' steps by name, first when their programs are compiled."""
+
+
+class Job(NamedTuple):
+    """The members of one driver: one on a host environment, or `width` for each device. None is an idle place."""
+
+    kind: str
+    folder: Path
+    places: Sequence[Member | None]
+    width: int = 1
+
+    @property
+    def members(self) -> list[Member]:
+        return [member for member in self.places if member is not None]
+
+    def directory(self, member: Member) -> RunDirectory:
+        return RunDirectory(self.folder / member.name)
+
+    def mark_failed(self, member: Member, message: str) -> None:
+        """Unless the member got to its end before the job failed."""
+        if not self.directory(member).summary_if_reached(member.config.total_steps):
+            self.directory(member).mark_failed(member.config, message)
+
+
+class JobRunner:
+    """Keeps the latest job's programs, and one painter, for the next."""
+
+    def __init__(self, env_fn: EnvFactory | None) -> None:
+        self._env_fn, self._curve = env_fn, Curve()
+        self._latest: tuple[str, Drivers] | None = None
+
+    def __call__(
+        self, job: Job, should_stop: Callable[[], bool], progress: Progress, drivers: Drivers | None = None
+    ) -> None:
+        try:
+            self._train(job, should_stop, progress, drivers or self._drivers_for(job))
+        except Exception as error:
+            for member in job.members:
+                job.mark_failed(member, _describe(error))
+
+    def close(self) -> None:
+        self._curve.close()
+
+    def _drivers_for(self, job: Job) -> Drivers:
+        if self._latest is None or self._latest[0] != job.kind:
+            self._latest = job.kind, Drivers(job.members[0].config, self._env_fn)
+        return self._latest[1]
+
+    def _train(self, job: Job, should_stop: Callable[[], bool], progress: Progress, drivers: Drivers) -> None:
+        started, reported = time.perf_counter(), 0.0
+        configs = [(member or job.members[0]).config for member in job.places]
+        with drivers.driver(configs, job.width) as driver, contextlib.ExitStack() as locks:
+            runs: list[Run | None] = [None] * len(configs)
+            for place, member in enumerate(job.places):
+                if member is not None:
+                    try:
+                        locks.enter_context((directory := job.directory(member)).locked())
+                        runs[place] = Run(member.config, directory, driver.learners[place], started)
+                    except InputError as error:  # such as a damaged checkpoint, which is no reason to stop the rest
+                        job.mark_failed(member, str(error))
+            seated = [(member, run) for member, run in zip(job.places, runs, strict=True) if member and run]
+
+            def report(*_: object) -> None:
+                nonlocal reported
+                if time.perf_counter() - reported >= _SECONDS_BETWEEN_REPORTS:
+                    progress({member.name: run.learner.steps for member, run in seated})
+                    reported = time.perf_counter()
+
+            compile_seconds = driver.finish_compiling()
+            report()
+            TrainingLoop(driver, runs, should_stop).run(compile_seconds, report)
+            for member, run in seated:
+                if run.error is not None:
+                    job.mark_failed(member, str(run.error))
+                elif run.finished:
+                    run.conclude(self._curve)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, InputError | RunError):
+        return str(error)
+    return f"{one_line(error)}\n\n{''.join(traceback.format_exception(error))}"

@@ -1,0 +1,40 @@
+"""Splits the members of one compiled program into batches that each fill a `vmap` on one device."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from ...utils.process import most_open_files, usable_memory
+from .directory import Seat
+from .members import Member
+
+Batch = list[Member | None]
+"""None marks a place that stays idle."""
+
+# On a CPU a wider vmap is no faster, and its members all finish later.
+_WIDEST_ON_CPU = 32
+_FILES_PER_RUN, _OTHER_FILES = 3, 128
+
+
+def widest_batch(bytes_per_run: int, device: Any, shares: int) -> int:
+    """How many runs fit on `device`, when `shares` devices or processes work at once."""
+    files = (most_open_files() - _OTHER_FILES) // _FILES_PER_RUN // shares
+    if device.platform == "cpu":
+        return max(min(usable_memory() // 2 // shares // bytes_per_run, files, _WIDEST_ON_CPU), 1)
+    memory = (device.memory_stats() or {}).get("bytes_limit", usable_memory())
+    return max(min(memory * 3 // 4 // bytes_per_run, files), 1)
+
+
+def seat(members: Sequence[Member], seats: dict[str, Seat], shares: int, widest: int) -> list[Batch]:
+    """Members keep their `seats`. The others get new ones, in batches of one width that keep `shares` devices busy."""
+    if new := [member for member in members if member.name not in seats]:
+        rounds = -(-len(new) // (shares * widest))
+        width = -(-len(new) // (shares * rounds))
+        first = max((taken.batch for taken in seats.values()), default=-1) + 1
+        for (batch, place), member in zip(itertools.product(range(len(new)), range(width)), new, strict=False):
+            seats[member.name] = Seat(first + batch, place, width)
+    batches: dict[tuple[int, int], Batch] = {}
+    for member in members:
+        batch, place, width = seats[member.name]
+        batches.setdefault((width, batch), [None] * width)[place] = member
+    return [batches[key] for key in sorted(batches)]

@@ -1,0 +1,222 @@
+"""Checks a sweep's members, decides where each trains, and keeps its directory up to date."""
+
+import contextlib
+import dataclasses
+import functools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from ...configs import Config
+from ...envs.make import EnvFactory
+from ...trainers.compilation import use_cores_as_devices
+from ...utils.errors import InputError, one_line
+from ...utils.files import PathLike
+from ...utils.process import usable_cores
+from ...utils.settings import Settings, setting
+from ..drivers import Drivers
+from ..environments import naming_factory
+from ..interrupts import Interrupts
+from ..progress import ProgressDisplay, say
+from ..reports.report import Comparison, report
+from ..run_directory import RunDirectory
+from .directory import SweepDirectory
+from .jobs import Job, JobRunner, Progress
+from .members import Member
+from .pool import Pool
+from .seating import Batch, seat, widest_batch
+
+__all__ = ["SweepResult"]
+
+_SECONDS_BETWEEN_TABLES = 10
+_MOST_ANNOUNCED = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class SweepResult:
+    """A sweep's directory, the rows of its sweep.csv, and its report, which is None if no member logged a return."""
+
+    workdir: Path
+    members: list[dict[str, Any]]
+    comparison: Comparison | None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Limits(Settings):
+    jobs: int | None = setting(None, "The most worker processes.", least=1, most=1024)
+    width: int | None = setting(None, "The most members side by side on a device.", least=1)
+
+
+class _Kind(NamedTuple):
+    drivers: Drivers
+    bytes_per_run: int | None  # None for a host environment
+
+
+class Sweeper:
+    """`check` members, then `train` them inside `opened`. A search trains round after round."""
+
+    def __init__(self, config: Config, env_fn: EnvFactory | None, limits: Limits) -> None:
+        self.config, self._ignored = naming_factory(config, env_fn)
+        self._env_fn, self._limits = env_fn, limits
+        self._kinds: dict[str, _Kind] = {}
+        self._runner: JobRunner | None = None
+        self._pool: Pool | None = None
+        use_cores_as_devices()
+
+    def check(self, members: Sequence[Member]) -> None:
+        """InputError if one could not start. Makes each kind's environment, and compiles nothing."""
+        for member in members:
+            if self._env_fn is not None and member.config.env_fn != self.config.env_fn:
+                raise InputError(f"{member.name} names an environment, and so does env_fn=; keep one of them")
+            if member.kind not in self._kinds:
+                try:
+                    drivers = Drivers(member.config, self._env_fn)
+                    self._kinds[member.kind] = _Kind(drivers, drivers.check())
+                except InputError as error:
+                    raise InputError(f"{member.name}: {error}") from error
+        if not self._trains_here(members):
+            try:
+                cloudpickle.dumps((self._env_fn, self.config))
+            except Exception as error:
+                raise InputError(
+                    f"the config or env_fn cannot be sent to a worker ({one_line(error)}); "
+                    "define it at the top level of a module"
+                ) from error
+
+    @contextlib.contextmanager
+    def opened(self, workdir: PathLike | None, keys: Sequence[str]) -> Iterator[SweepDirectory]:
+        """Locks the directory. Ctrl-C and SIGTERM are raised on the way out, once the members have saved."""
+        path = RunDirectory.create_for(self.config, "sweep_").path if workdir is None else workdir
+        self._directory = SweepDirectory(path, keys)
+        self._directory.read()  # before the lock, which would leave a file in someone else's directory
+        with self._directory.folder.locked(), Interrupts() as self._interrupts, contextlib.ExitStack() as self._stack:
+            self._directory.read()
+            yield self._directory
+            if self.stopping():
+                say(f"saved; to resume, repeat the command with --workdir={self._directory.path}")
+
+    def stopping(self) -> bool:
+        return self._interrupts.stop_requested()
+
+    def train(self, members: Sequence[Member]) -> None:
+        """Trains those that have not finished, failed ones included."""
+        directory = self._directory
+        for member in members:
+            directory.run_of(member).require_same_run(member.config, self._ignored)
+        left = [x for x in members if not directory.run_of(x).summary_if_reached(x.config.total_steps)]
+        directory.members |= {member.name: member.settings for member in members}
+        here, pooled = self._plan(left)
+        directory.write()
+        say(f"training {len(left):,} of {len(members):,} members, in {directory.path}")
+        if not left:
+            return
+        with contextlib.closing(_Tracker(left)) as tracker:
+            written = time.perf_counter()
+            try:
+                for job in self._run(here, pooled, tracker.update):
+                    tracker.announce(job, quietly=len(left) > _MOST_ANNOUNCED)
+                    if time.perf_counter() - written > _SECONDS_BETWEEN_TABLES:
+                        directory.write()
+                        written = time.perf_counter()
+            finally:
+                directory.write()
+
+    def result(self) -> SweepResult:
+        path, rows = self._directory.path, self._directory.rows()
+        logged = any(row["status"] == "finished" for row in rows)
+        return SweepResult(path, rows, report(path) if logged else None)
+
+    def _trains_here(self, members: Sequence[Member]) -> set[str]:
+        """The kinds that train in this process, over all its devices. The rest go to the pool."""
+        kinds = {member.kind for member in members}
+        compiled = {kind for kind in kinds if self._kinds[kind].bytes_per_run is not None}
+        return {x for x in compiled if len(kinds) == 1 or self._kinds[x].drivers.devices()[0].platform != "cpu"}
+
+    def _pool_size(self, members: Sequence[Member]) -> int:
+        cores_each = max([1, *(min(x.config.env_workers, x.config.num_envs) for x in members)])
+        return self._limits.jobs or max(usable_cores() // cores_each, 1)
+
+    def _plan(self, members: Sequence[Member]) -> tuple[list[Job], list[Job]]:
+        """The jobs for this process, and those for the pool."""
+        groups: dict[str, list[Member]] = {}
+        for member in members:
+            groups.setdefault(member.kind, []).append(member)
+            run = self._directory.run_of(member)
+            if run.status() == "failed" and not run.checkpoints.path("latest").exists():
+                self._directory.seats.pop(member.name, None)  # it starts afresh, so it need not drag idle places along
+        local, folder = self._trains_here(members), self._directory.path
+        here, pooled = list[Job](), list[Job]()
+        for kind, group in groups.items():
+            if kind in local:
+                devices = len(self._kinds[kind].drivers.devices())
+                here += _across_devices(kind, folder, self._batches(group, devices, devices), devices)
+            elif self._kinds[kind].bytes_per_run is None:
+                pooled += [Job(kind, folder, [member]) for member in group]
+            else:
+                size = self._pool_size(members)
+                pooled += [Job(kind, folder, x, len(x)) for x in self._batches(group, -(-size // len(groups)), size)]
+        return here, pooled
+
+    def _batches(self, group: Sequence[Member], shares: int, at_once: int) -> list[Batch]:
+        drivers, bytes_per_run = self._kinds[group[0].kind]
+        widest = self._limits.width or widest_batch(bytes_per_run or 1, drivers.devices()[0], at_once)
+        return seat(group, self._directory.seats, shares, widest)
+
+    def _run(self, here: Sequence[Job], pooled: Sequence[Job], progress: Progress) -> Iterator[Job]:
+        make_runner: Callable[[], JobRunner] = functools.partial(JobRunner, self._env_fn)
+        for job in here:
+            if not self.stopping():
+                self._runner = self._runner or self._stack.enter_context(contextlib.closing(make_runner()))
+                self._runner(job, self.stopping, progress, self._kinds[job.kind].drivers)
+                yield job
+        if pooled:
+            size = self._pool_size([job.members[0] for job in pooled])
+            self._pool = self._pool or self._stack.enter_context(contextlib.closing(Pool(size, make_runner)))
+            for job, death in self._pool.run(pooled, self.stopping, progress):
+                for member in job.members if death else ():
+                    job.mark_failed(member, death or "")
+                yield job
+
+
+def _across_devices(kind: str, folder: Path, batches: Sequence[Batch], devices: int) -> Iterator[Job]:
+    """Jobs of one batch a device. All of one width have the same shape, and so the same program."""
+    for width in sorted({len(batch) for batch in batches}):
+        places = [member for batch in batches if len(batch) == width for member in batch]
+        size = min(devices * width, len(places))
+        places += [None] * (-len(places) % size)
+        yield from (Job(kind, folder, places[first : first + size], width) for first in range(0, len(places), size))
+
+
+class _Tracker:
+    """One progress display for all the members, and a line for each that ends."""
+
+    def __init__(self, members: Sequence[Member]) -> None:
+        self._steps: dict[str, int] = {}
+        self._totals = {member.name: member.config.total_steps for member in members}
+        self._display: ProgressDisplay | None = None
+
+    def update(self, steps: dict[str, int]) -> None:
+        resumed = sum(min(step, self._totals[name]) for name, step in steps.items() if name not in self._steps)
+        self._steps |= {name: min(step, self._totals[name]) for name, step in steps.items()}
+        if self._display is None:
+            self._display = ProgressDisplay(resumed, sum(self._totals.values()))
+        else:
+            self._display.skip(resumed)
+            self._display.show(sum(self._steps.values()), {})
+
+    def announce(self, job: Job, quietly: bool) -> None:
+        for member in job.members:
+            run = job.directory(member)
+            if summary := run.summary_if_reached(member.config.total_steps):
+                self._steps[member.name] = member.config.total_steps
+                if not quietly:
+                    say(f"finished {member.name} with evaluation return {summary['eval_return']:.6g}")
+            elif run.status() == "failed":
+                say(f"failed {member.name}: {run.failure_line()}")
+
+    def close(self) -> None:
+        if self._display is not None:
+            self._display.close()
