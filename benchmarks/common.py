@@ -1,5 +1,6 @@
 """What the benchmark scripts share."""
 
+import compileall
 import contextlib
 import json
 import os
@@ -7,10 +8,43 @@ import platform
 import re
 import subprocess
 import sys
+import sysconfig
 import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+PEERS = ROOT / "benchmarks" / "peers"
+
+# What the peers do by default. The rest of pathrl's PPO defaults already agree with theirs.
+LIKE_THE_PEERS = {
+    "agent.normalize_observations": False,
+    "agent.normalize_returns": False,
+    "agent.observation_clip": None,
+}
+# The peers never evaluate, and pathrl always does once, at the end.
+LEAST_EVALUATION = {"eval_every": 0, "eval_episodes": 1}
+
+
+def ppo_settings(env, num_envs, rollout_steps, epochs, batch_size, total_steps):
+    agent = {"agent.rollout_steps": rollout_steps, "agent.epochs": epochs, "agent.batch_size": batch_size}
+    return {"env": env, "num_envs": num_envs, "total_steps": total_steps, **agent, **LIKE_THE_PEERS}
+
+
+def install_peers(venv, requirements, *more):
+    """The Python of an environment under benchmarks/ that has these packages. pip compiles their bytecode."""
+    folder, wanted = ROOT / "benchmarks" / venv, "\n".join([(PEERS / requirements).read_text(), *more])
+    python, installed = folder / "bin" / "python", folder / "requirements.txt"
+    if not installed.exists() or installed.read_text() != wanted:
+        print("installing the peers", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", PEERS / requirements, *more], check=True)
+        installed.write_text(wanted)
+    return python
+
+
+def compile_bytecode():
+    for folder in (sysconfig.get_path("purelib"), *(path.parent for path in ROOT.glob("*/__init__.py"))):
+        compileall.compile_dir(folder, quiet=2)
 
 
 def pathrl_command(config, overrides, workdir):
@@ -33,6 +67,11 @@ def machine():
     with contextlib.suppress(OSError, TypeError):
         name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
     return f"{name}, {os.cpu_count()} cores, Python {platform.python_version()}"
+
+
+def verdict(ratio, target):
+    outcome = "" if target is None else f" (target {target}x: {'met' if ratio >= target else 'MISSED'})"
+    return f"{ratio:.2f}x{outcome}"
 
 
 def print_table(header, rows):

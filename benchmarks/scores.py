@@ -18,6 +18,8 @@ TARGETS = {
     "awr_pendulum": -200,
     "ppo_halfcheetah": 5784,
     "awr_halfcheetah": 3808,
+    "ppo_breakout_minatar": 40,
+    "ppo_inverted_pendulum": "",
 }
 
 

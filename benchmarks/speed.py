@@ -1,28 +1,25 @@
 """Times pathrl beside its peers, and prints the ratios. The peers are installed on first use."""
 
 import argparse
-import compileall
 import json
 import statistics
-import subprocess
 import sys
-import sysconfig
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from common import ROOT, machine, pathrl_command, print_table, run
-
-PEERS = ROOT / "benchmarks" / "peers"
-
-# What Stable-Baselines3 and SBX do by default. The rest of pathrl's PPO defaults already agree with theirs.
-LIKE_THE_PEERS = {
-    "agent.normalize_observations": False,
-    "agent.normalize_returns": False,
-    "agent.observation_clip": None,
-}
-# The peers never evaluate, and pathrl always does once, at the end.
-LEAST_EVALUATION = {"eval_every": 0, "eval_episodes": 1}
+from common import (
+    LEAST_EVALUATION,
+    PEERS,
+    compile_bytecode,
+    install_peers,
+    machine,
+    pathrl_command,
+    ppo_settings,
+    print_table,
+    run,
+    verdict,
+)
 
 
 class Workload(NamedTuple):
@@ -32,27 +29,11 @@ class Workload(NamedTuple):
     whole_target: float | None
 
 
-def ppo_settings(env, num_envs, rollout_steps, epochs, batch_size, total_steps):
-    agent = {"agent.rollout_steps": rollout_steps, "agent.epochs": epochs, "agent.batch_size": batch_size}
-    return {"env": env, "num_envs": num_envs, "total_steps": total_steps, **agent, **LIKE_THE_PEERS}
-
-
 WORKLOADS = {
     "ppo-cartpole": Workload("ppo", ppo_settings("CartPole-v1", 8, 128, 4, 256, 204_800), 4.5, 3.5),
     "ppo-halfcheetah": Workload("ppo", ppo_settings("HalfCheetah-v5", 1, 2048, 10, 64, 40_960), 7, 4),
     "awr-halfcheetah": Workload("awr_halfcheetah_paper", {"env": "HalfCheetah-v5", "total_steps": 60_000}, 2, None),
 }
-
-
-def install_peers():
-    folder = ROOT / "benchmarks" / ".venv"
-    python, installed, wanted = (folder / "bin" / "python", folder / "requirements.txt", PEERS / "requirements.txt")
-    if not installed.exists() or installed.read_text() != wanted.read_text():
-        print("installing the peers", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", wanted], check=True)
-        installed.write_text(wanted.read_text())
-    return python
 
 
 def contenders(workload, peer_python):
@@ -82,20 +63,13 @@ def measure(name, workload, peer_python, repeats):
     return {contender: [*map(statistics.median, zip(*runs, strict=True))] for contender, runs in results.items()}
 
 
-def verdict(ratio, target):
-    return f"{ratio:.1f}x" + (
-        "" if target is None else f" (target {target}x: {'met' if ratio >= target else 'MISSED'})"
-    )
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="workloads to run")
     parser.add_argument("--repeats", type=int, default=3, help="runs of each contender; the median is reported")
     arguments = parser.parse_args()
-    peer_python = install_peers()  # pip compiles their bytecode
-    for folder in (sysconfig.get_path("purelib"), *(path.parent for path in ROOT.glob("*/__init__.py"))):
-        compileall.compile_dir(folder, quiet=2)
+    peer_python = install_peers(".venv", "requirements.txt")
+    compile_bytecode()
     rows = []
     for name in arguments.only:
         workload = WORKLOADS[name]

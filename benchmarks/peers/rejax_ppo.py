@@ -14,7 +14,6 @@ from rejax import PPO
 def main():
     settings, seeds = json.loads(sys.argv[1]), int(sys.argv[2])
     rollout = settings["num_envs"] * settings["agent.rollout_steps"]
-    started = time.perf_counter()
     algorithm = PPO.create(
         env=settings["env"],
         num_envs=settings["num_envs"],
@@ -31,6 +30,7 @@ def main():
     algorithm = algorithm.replace(eval_callback=lambda *_: ())  # it neither evaluates nor logs
     keys = jax.random.split(jax.random.PRNGKey(0), seeds)
     train, keys = (algorithm.train, keys[0]) if seeds == 1 else (jax.vmap(algorithm.train), keys)
+    started = time.perf_counter()
     program = jax.jit(train).lower(keys).compile()
     compiled = time.perf_counter()
     state = jax.block_until_ready(program(keys))[0]

@@ -1,0 +1,124 @@
+"""Times PPO on gymnax's CartPole beside rejax, which is installed on first use with the same JAX as pathrl's."""
+
+import argparse
+import csv
+import importlib.metadata
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from common import (
+    LEAST_EVALUATION,
+    PEERS,
+    compile_bytecode,
+    install_peers,
+    machine,
+    pathrl_command,
+    ppo_settings,
+    print_table,
+    run,
+    verdict,
+)
+
+
+class Workload(NamedTuple):
+    """Rollouts of 128 steps, and 4 epochs of 4 minibatches."""
+
+    device: str
+    seeds: int
+    num_envs: int
+    total_steps: int
+    steady_target: float | None
+    compile_target: float | None = None
+
+    @property
+    def settings(self):
+        return ppo_settings("CartPole-v1", self.num_envs, 128, 4, 32 * self.num_envs, self.total_steps)
+
+
+WORKLOADS = {
+    "cpu-one-seed": Workload("cpu", 1, 8, 204_800, 1.2, 1),
+    "cpu-16-seeds": Workload("cpu", 16, 8, 204_800, None),
+    "gpu-one-seed": Workload("gpu", 1, 8, 204_800, 1.5),
+    "gpu-1024-seeds": Workload("gpu", 1024, 8, 204_800, 1.5),
+    "gpu-4096-envs": Workload("gpu", 1, 4096, 52_428_800, 1.5),
+}
+
+
+def time_pathrl(workload, folder, environment):
+    """Steps a second summed over the seeds, compile seconds and whole seconds."""
+    settings = workload.settings | LEAST_EVALUATION | {"env_backend": "gymnax", "device": workload.device}
+    command = pathrl_command("ppo", settings | {"checkpoint_every": 0}, folder / "run")
+    if workload.seeds == 1:
+        summary, seconds = run(command, folder, **environment)
+        return summary["steps_per_second"], summary["compile_seconds"], seconds
+    # With this width no member waits for a later round, so their speeds add up.
+    seconds = run(
+        [*command, f"--sweep=seed=0..{workload.seeds - 1}", f"--width={workload.seeds}"], folder, **environment
+    )[1]
+    with (folder / "run" / "sweep.csv").open() as file:
+        members = list(csv.DictReader(file))
+    summary = json.loads((folder / "run" / members[0]["member"] / "summary.json").read_text())
+    return sum(float(member["steps_per_second"]) for member in members), summary["compile_seconds"], seconds
+
+
+def time_rejax(python, workload, folder, environment):
+    command = [python, PEERS / "rejax_ppo.py", json.dumps(workload.settings), str(workload.seeds)]
+    summary, seconds = run(command, folder, **environment)
+    return summary["steps_per_second"], summary["compile_seconds"], seconds
+
+
+def measure(name, workload, peer_python, repeats):
+    """The medians for pathrl and for rejax. They take turns, so noise falls on both alike."""
+    timers = {"pathrl": time_pathrl, "rejax": lambda *arguments: time_rejax(peer_python, *arguments)}
+    results = {contender: [] for contender in timers}
+    for _ in range(repeats):
+        for contender, timer in timers.items():
+            with tempfile.TemporaryDirectory() as folder:
+                platforms = "cpu" if workload.device == "cpu" else "cuda,cpu"
+                cold = {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache", "JAX_PLATFORMS": platforms}
+                results[contender].append(timer(workload, Path(folder), cold))
+            print(f"{name}, {contender}: {cell(results[contender][-1])}", file=sys.stderr)
+    return [[*map(statistics.median, zip(*runs, strict=True))] for runs in results.values()]
+
+
+def cell(figures):
+    return "{:,.0f} ({:.1f} s, {:.1f} s)".format(*figures)
+
+
+def card():
+    try:
+        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        return subprocess.run(query, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        sys.exit("these workloads need an NVIDIA GPU, and nvidia-smi finds none; leave out --device=gpu")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu", help="whose workloads to run")
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, help="workloads to run")
+    parser.add_argument("--repeats", type=int, default=3, help="runs of each contender; the median is reported")
+    arguments = parser.parse_args()
+    names = arguments.only or [name for name, workload in WORKLOADS.items() if workload.device == arguments.device]
+    on_gpu = any(WORKLOADS[name].device == "gpu" for name in names)
+    hardware = f"{card()}, {machine()}" if on_gpu else machine()
+    jax = f"jax{'[cuda12]' if on_gpu else ''}=={importlib.metadata.version('jax')}"
+    peer_python = install_peers(".venv-rejax", "rejax-requirements.txt", jax)
+    compile_bytecode()
+    rows = []
+    for name in names:
+        workload = WORKLOADS[name]
+        ours, theirs = measure(name, workload, peer_python, arguments.repeats)
+        steady = verdict(ours[0] / theirs[0], workload.steady_target)
+        rows.append([name, cell(ours), cell(theirs), steady, verdict(theirs[1] / ours[1], workload.compile_target)])
+    print(f"{hardware}; median of {arguments.repeats}\n")
+    print_table(["Workload", "pathrl, steps/s (compile, whole)", "rejax", "Steady", "Compile"], rows)
+
+
+if __name__ == "__main__":
+    main()
