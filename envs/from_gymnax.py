@@ -54,11 +54,13 @@ def from_gymnax(env: Any, params: Any = None, time_limit: int | None = None) -> 
         numbers = {name: value for name, value in info.items() if name not in _BOOKKEEPING}
         return state, observation, reward, terminated, truncated, numbers
 
-    observation = jax.eval_shape(reset, np.zeros(2, np.uint32))[1]
+    space, first = _gymnasium_space(env.observation_space(params)), jax.eval_shape(reset, np.zeros(2, np.uint32))[1]
+    if isinstance(space, gymnasium.spaces.Box) and first.dtype.kind == "f" != space.low.dtype.kind:
+        space = gymnasium.spaces.Box(space.low, space.high, dtype=first.dtype)  # Catch declares integers, wrongly
     return PureEnv(
         reset=reset,
         step=step,
-        observation_space=_fitted_space(env.observation_space(params), observation),
+        observation_space=space,
         action_space=_gymnasium_space(env.action_space(params)),
         time_limit=int(params.max_steps_in_episode),
     )
@@ -73,12 +75,3 @@ def _import_gymnax() -> Any:
 
 def _gymnasium_space(space: Any) -> Any:
     return _import_gymnax().environments.spaces.gymnax_space_to_gym_space(space)
-
-
-def _fitted_space(space: Any, observation: Any) -> Any:
-    """Some environments declare another dtype than they return; what they return wins."""
-    declared = _gymnasium_space(space)
-    if isinstance(declared, gymnasium.spaces.Box) and getattr(observation, "shape", None) == declared.shape:
-        if observation.dtype.kind == "f" and declared.dtype.kind != "f":  # type: ignore[union-attr]
-            return gymnasium.spaces.Box(declared.low.astype(np.float32), declared.high.astype(np.float32))
-    return declared

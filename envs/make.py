@@ -101,7 +101,8 @@ def _compiled(env: Any, time_limit: int | None) -> "CompiledEnv":
     from .pure import CompiledEnv
 
     if _pure_kind(env) == "gymnax":
-        env = from_gymnax(*(env if isinstance(env, tuple) else (env,)), time_limit=time_limit)
+        env, params = env if isinstance(env, tuple) else (env, None)
+        env = from_gymnax(env, params, time_limit)
     elif _pure_kind(env) == "brax":
         env = from_brax(env)
     return CompiledEnv(env, time_limit)

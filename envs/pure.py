@@ -57,7 +57,7 @@ class CompiledEnv:
         limit = env.time_limit if time_limit is None else time_limit
         if limit is not None and not (isinstance(limit, numbers.Integral) and 0 < int(limit) < 2**31):
             raise InputError(f"the time limit {limit!r} is not allowed; use a whole number from 1 to {2**31 - 1}")
-        self.time_limit = None if limit is None else int(limit)
+        self.time_limit: int | None = None if limit is None else int(limit)
         declared = read_spaces(env.observation_space, env.action_space)
         self.spaces = Spaces(*map_space(_in_jax_dtype, tuple(declared)))
         self._to_env = self.spaces.action.action_converter(jnp)
@@ -71,8 +71,8 @@ class CompiledEnv:
             raise
         except Exception as error:
             raise InputError(
-                f"the environment cannot be compiled ({one_line(error)[:400]}); write reset(key) -> (state, "
-                "observation) and step(key, state, action) -> (state, observation, reward, terminated, truncated) in JAX"
+                f"the environment cannot be compiled ({one_line(error)[:400]}); in JAX, write reset(key) -> (state, "
+                "observation) and step(key, state, action) -> (state, observation, reward, terminated, truncated)"
             ) from error
         self.info_names = tuple(outcome.info)
         self.state_bytes = tree_bytes((state, outcome.observation))

@@ -20,28 +20,39 @@ _PAINTER = Path(__file__).with_name("curve_painter.py")
 
 
 class Curve:
+    """Threads that draw at the same time each get a helper of their own."""
+
     def __init__(self) -> None:
-        # A process group of its own keeps Ctrl-C away from it; it ends when its input closes.
-        self._painter = subprocess.Popen(
-            [sys.executable, "-P", _PAINTER], stdin=PIPE, stdout=PIPE, stderr=PIPE, process_group=0
-        )
+        self._painters: list[Any] = []
+        self._idle = [self._start_painter()]
 
     def draw(self, metrics: Path, target: Path, title: str) -> None:
         """A picture is not worth failing a run for, so a failure only warns."""
         request = json.dumps([title, *read_points(metrics, "train/return", "eval/return")])
-        painter: Any = self._painter
+        try:
+            painter = self._idle.pop()
+        except IndexError:
+            painter = self._start_painter()
         with contextlib.suppress(BrokenPipeError):
             painter.stdin.write(request.encode() + b"\n")
             painter.stdin.flush()
-        picture = base64.b64decode(painter.stdout.readline())
-        if not picture:
-            warnings.warn(
-                f"cannot draw {target}: {painter.stderr.read().decode(errors='replace')[-300:]}", stacklevel=2
-            )
+        if not (picture := base64.b64decode(painter.stdout.readline())):
+            reason = painter.stderr.read().decode(errors="replace")[-300:]
+            warnings.warn(f"cannot draw {target}: {reason}", stacklevel=2)
             return
+        self._idle.append(painter)
         with replacing(target) as temporary:
             temporary.write_bytes(picture)
 
     def close(self) -> None:
-        with contextlib.suppress(BrokenPipeError), self._painter:
-            self._painter.kill()
+        for painter in self._painters:
+            with contextlib.suppress(BrokenPipeError), painter:
+                painter.kill()
+
+    def _start_painter(self) -> Any:
+        # A process group of its own keeps Ctrl-C away from it; it ends when its input closes.
+        painter = subprocess.Popen(
+            [sys.executable, "-P", _PAINTER], stdin=PIPE, stdout=PIPE, stderr=PIPE, process_group=0
+        )
+        self._painters.append(painter)
+        return painter

@@ -35,7 +35,7 @@ class Drivers:
                 make_collector(config.agent.build(envs.spaces), envs, config.seed)
         if config.device == "gpu":
             choose_devices(config.device)
-        return self._training and self._training.bytes_per_run()
+        return None if self._training is None else self._training.bytes_per_run()
 
     def devices(self) -> list[Any]:
         """Those that runs on a compiled environment can be spread over."""

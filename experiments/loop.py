@@ -30,12 +30,11 @@ class TrainingLoop:
 
     def _train_to_goals(self) -> bool:
         """Runs that arrive early wait for the rest, so that all are evaluated in one call."""
-        while any(goals := [run and run.goal for run in self._slots]):
+        while any(goals := [run.goal if run else None for run in self._slots]):
             if self._should_stop():
                 return False
-            for run, goal, advance in zip(
-                self._slots, goals, self._driver.advance(goals, self._should_stop), strict=True
-            ):
+            advances = self._driver.advance(goals, self._should_stop)
+            for run, goal, advance in zip(self._slots, goals, advances, strict=True):
                 if run and goal:
                     run.take(advance, goal)
         return any(run.holding for run in self._runs)

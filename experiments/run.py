@@ -163,6 +163,7 @@ class Run:
         }
         if self.finished:
             write_json(self.directory.summary, summary)
+            self.directory.failure.unlink(missing_ok=True)  # from a sweep that found the directory locked
         return summary
 
     @property

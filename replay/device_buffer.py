@@ -4,7 +4,8 @@ Each environment has a lane: a ring of slots with the host buffer's rules. A pat
 last for its final observation, and the oldest paths are evicted whole. Only finished paths are read.
 
 Every function returns a new buffer. Donate the old one to `jit`, or carry it through a `scan`, and the update is
-made in place; then no function but `to_batch` costs more in a larger buffer.
+made in place; then no function but `to_batch` costs more in a larger buffer. Within one compiled step, add first and
+sample after: XLA copies an array that is read and then overwritten, unless the write depends on the read.
 """
 
 import dataclasses
@@ -84,7 +85,7 @@ class DeviceBuffer:
     ends: Array
     # Two more rings list the slots of paths' starts and of steps, so that the n-th of either is one look-up.
     path_starts: Array
-    path_head: Array
+    path_tail: Array
     step_slots: Array
     step_head: Array
     latest_observations: Tree
@@ -116,7 +117,7 @@ def init(observation: Tree, action: Tree, *, lane_size: int, max_path_steps: int
     def zeros(example: Tree, *leading: int) -> Tree:
         return jax.tree.map(lambda leaf: jnp.zeros((*leading, *jnp.shape(leaf)), jnp.result_type(leaf)), example)
 
-    counters = ("head", "num_paths", "num_steps", "open_steps", "path_head", "step_head")
+    counters = ("head", "num_paths", "num_steps", "open_steps", "path_tail", "step_head")
     return DeviceBuffer(
         **{name: jnp.zeros(lanes, jnp.int32) for name in counters},
         observations=zeros(observation, lanes, lane_size),
@@ -206,8 +207,8 @@ def paths(buffer: DeviceBuffer) -> Iterator[Path]:
     """The finished paths as NumPy copies, lane after lane and oldest first. Not for use under `jit`."""
     for lane in range(buffer.lanes):
         stored = jax.tree.map(lambda leaf, lane=lane: np.asarray(leaf)[lane], buffer)
-        for age in range(stored.num_paths, 0, -1):
-            start, following = stored.path_starts.take(stored.path_head - age + np.arange(2), mode="wrap")
+        for rank in range(stored.num_paths):
+            start, following = stored.path_starts.take(stored.path_tail + rank + np.arange(2), mode="wrap")
             slots = ring_slots(start, ring_distance(start, following, buffer.lane_size), buffer.lane_size)
             observations, (actions, rewards) = (
                 jax.tree.map(lambda leaf, at=at: leaf[at], tree)
@@ -237,7 +238,7 @@ def _checked(buffer: DeviceBuffer, lanes: int, steps: Transitions) -> Transition
         raise InputError(f"the rewards have shape {shape}; give steps as [{lanes} lanes, T, ...]")
 
     def convert(name: str, stored: Array, given: Array) -> Array:
-        given, wanted = jnp.asarray(given), (*shape, *stored.shape[2:])
+        wanted = (*shape, *stored.shape[2:])
         if given.shape != wanted:
             raise InputError(f"{name} has shape {given.shape}; give {wanted}, to match the rewards and the buffer")
         if not (jnp.issubdtype(stored.dtype, jnp.floating) or np.can_cast(given.dtype, stored.dtype)):
@@ -250,10 +251,9 @@ def _checked(buffer: DeviceBuffer, lanes: int, steps: Transitions) -> Transition
     fields = []
     for name, stored, given in zip(steps._fields, like, steps._replace(mask=mask), strict=True):
         given = jnp.asarray(given) != 0 if stored is flag else given
-        try:
-            given = jax.tree.unflatten(layout := jax.tree.structure(stored), layout.flatten_up_to(given))
-        except ValueError:
-            raise InputError(f"{name} is nested as {jax.tree.structure(given)}; give {layout}") from None
+        given = jax.tree.map(jnp.asarray, given, is_leaf=lambda node: isinstance(node, list))
+        if (nesting := jax.tree.structure(given)) != (wanted := jax.tree.structure(stored)):  # type: ignore[operator]
+            raise InputError(f"{name} is nested as {nesting}; give {wanted}")
         fields.append(jax.tree.map(functools.partial(convert, name), stored, given))
     return Transitions(*fields)
 
@@ -282,7 +282,7 @@ def _write(buffer: DeviceBuffer, lanes: Array, steps: Transitions) -> DeviceBuff
         actions=put(buffer.actions, slots, real, steps.actions),
         rewards=put(buffer.rewards, slots, real, steps.rewards),
         ends=put(buffer.ends, slots, real, ends),
-        path_starts=put(buffer.path_starts, buffer.path_head[rows] + closed, last, (slots + 2) % buffer.lane_size),
+        path_starts=put(buffer.path_starts, _path_head(buffer)[rows] + closed, last, (slots + 2) % buffer.lane_size),
         step_slots=put(buffer.step_slots, buffer.step_head[rows] + taken - 1, real, slots % buffer.lane_size),
         latest_observations=jax.tree.map(latest, buffer.latest_observations, steps.next_observations),
     )
@@ -298,7 +298,7 @@ def _end_paths(buffer: DeviceBuffer, lanes: Array, where: Array) -> DeviceBuffer
         buffer,
         observations=put(buffer.observations, head, cut[:, None], finals),
         ends=put(buffer.ends, head - 1, cut[:, None], jnp.int8(_TRUNCATED)),
-        path_starts=put(buffer.path_starts, buffer.path_head[rows] + 1, cut[:, None], (head + 1) % buffer.lane_size),
+        path_starts=put(buffer.path_starts, _path_head(buffer)[rows] + 1, cut[:, None], (head + 1) % buffer.lane_size),
     )
     return _count_and_evict(buffer, lanes, 0, cut, jnp.where(cut, 0, buffer.open_steps[lanes]), most_evicted=1)
 
@@ -315,11 +315,12 @@ def _count_and_evict(
     num_paths = buffer.num_paths[lanes] + ended
     num_steps = buffer.num_steps[lanes] + buffer.open_steps[lanes] + steps - still_open
     overflow = num_steps + num_paths + still_open - buffer.lane_size
-    sizes = _spans(buffer, lanes[:, None], jnp.arange(most_evicted)[None])[1]
+    # At least two: XLA would move a read of one past the next write, and copy the ring to allow that.
+    sizes = _spans(buffer, lanes[:, None], jnp.arange(max(most_evicted, 2))[None])[1]
     evicted = jnp.cumsum(sizes, axis=1) - sizes < overflow[:, None]
     counters = {
         "head": (buffer.head[lanes] + steps + ended) % buffer.lane_size,
-        "path_head": (buffer.path_head[lanes] + ended) % buffer.lane_size,
+        "path_tail": (buffer.path_tail[lanes] + evicted.sum(axis=1)) % buffer.lane_size,
         "step_head": (buffer.step_head[lanes] + steps) % buffer.lane_size,
         "num_paths": num_paths - evicted.sum(axis=1),
         "num_steps": num_steps - (evicted * (sizes - 1)).sum(axis=1),
@@ -329,9 +330,14 @@ def _count_and_evict(
     return dataclasses.replace(buffer, **updated)
 
 
+def _path_head(buffer: DeviceBuffer) -> Array:
+    """Derived, not stored: a write that depends on the last eviction's reads lets XLA skip a copy of the ring."""
+    return buffer.path_tail + buffer.num_paths
+
+
 def _spans(buffer: DeviceBuffer, lanes: Array, ranks: Array) -> tuple[Array, Array]:
     """The first slot and the number of slots of each lane's `ranks`-th oldest path."""
-    entries = buffer.path_head[lanes] - buffer.num_paths[lanes] + ranks
+    entries = buffer.path_tail[lanes] + ranks
     starts, following = (buffer.path_starts[lanes, (entries + ahead) % buffer.lane_size] for ahead in (0, 1))
     return starts, ring_distance(starts, following, buffer.lane_size)
 

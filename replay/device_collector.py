@@ -34,6 +34,11 @@ class Lanes(NamedTuple):
     returns: Array
     lengths: Array
 
+    @classmethod
+    def starting(cls, state: dict[str, Array], observations: Tree) -> "Lanes":
+        count = len(jax.tree.leaves(observations)[0])
+        return cls(state, observations, jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.int32))
+
 
 class CollectorState(NamedTuple):
     lanes: Lanes
@@ -84,8 +89,7 @@ class DeviceCollector(abc.ABC):
 
     def init(self, key: Array) -> CollectorState:
         key, keys = _draw_keys(key, self.num_envs)
-        counters = jnp.zeros(self.num_envs, jnp.float32), jnp.zeros(self.num_envs, jnp.int32)
-        return CollectorState(Lanes(*jax.vmap(self.env.reset)(keys), *counters), key, None)
+        return CollectorState(Lanes.starting(*jax.vmap(self.env.reset)(keys)), key, None)
 
     @abc.abstractmethod
     def collect(self, state: CollectorState, act: Act, active: Array, any_run: Callable[[Array], Array]) -> Collected:
@@ -113,7 +117,7 @@ class DeviceCollector(abc.ABC):
 
             def restarted() -> Lanes:
                 fresh = reset if ahead else jax.vmap(env.reset)(reset)
-                return tree_where(ended, Lanes(*fresh, 0 * lanes.lengths, 0 * lanes.lengths), after)
+                return tree_where(ended, Lanes.starting(*fresh), after)
 
             following = restarted() if ahead else jax.lax.cond(ended.any(), restarted, lambda: after)
             real = None

@@ -55,7 +55,7 @@ class CompiledPrograms:
 
 
 class CompiledDriver:
-    """A run for each of `configs` and `seeds`, which fill the programs' placement. `started` is when compiling began."""
+    """A run for each of `configs` and `seeds`, which fill the programs' placement. Compiling began at `started`."""
 
     def __init__(
         self, programs: CompiledPrograms, configs: Sequence[AgentConfig], seeds: Sequence[int], started: float
@@ -90,7 +90,9 @@ class CompiledDriver:
     def evaluate(self, should_stop: Callable[[], bool]) -> Sequence[Row | RunError] | None:
         params = [learner.policy_params for learner in self.learners]
         played = self._programs.evaluator.play(params, self._seeds, should_stop)
-        return played and [x if isinstance(x, RunError) else episode_metrics("eval", x) for x in played]
+        if played is None:
+            return None
+        return [x if isinstance(x, RunError) else episode_metrics("eval", x) for x in played]
 
     def part_of(self, index: int, part: str) -> Tree:
         """One run's `learner` or `collector` state on the host, valid until the next `advance`."""

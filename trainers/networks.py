@@ -32,7 +32,7 @@ class Network(NamedTuple):
 def dense(layer: dict[str, Array], inputs: Array) -> Array:
     kernel = layer["kernel"]
     if kernel.shape[1] == 2:  # XLA's CPU kernel for so narrow a product is slower than two with vectors
-        return namespace(kernel).stack([inputs @ kernel[:, 0], inputs @ kernel[:, 1]], 1) + layer["bias"][None]
+        return namespace(kernel, inputs).stack([inputs @ kernel[:, 0], inputs @ kernel[:, 1]], 1) + layer["bias"][None]
     return inputs @ kernel + layer["bias"][None]
 
 

@@ -6,10 +6,14 @@ from typing import NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 
-from ..utils.arrays import Array
+from ..utils.arrays import Array, on_accelerator
 from ..utils.trees import Tree
 
 Carry = TypeVar("Carry")
+
+# Chunks are sized for a CPU's cache. On an accelerator they grow with the batch, so that there are no more of them
+# than in a batch of this size.
+_SIZE_FOR_CHUNKS = 4096
 
 
 class Samples(NamedTuple):
@@ -39,7 +43,8 @@ def fold_chunks(
     step: Callable[[Carry, Array, Array], Carry], carry: Carry, samples: Samples, chunk: int, first: Array = 0
 ) -> Carry:
     """Folds `step(carry, positions [chunk], real [chunk])` over the samples from number `first` on."""
-    chunk = min(chunk, len(samples.positions))
+    size = len(samples.positions)
+    chunk = min(chunk * -(-size // _SIZE_FOR_CHUNKS) if on_accelerator() else chunk, size)
 
     def body(index: Array, carry: Carry) -> Carry:
         numbers = first + index * chunk + jnp.arange(chunk)

@@ -40,3 +40,24 @@ def reverse_scan(step: Callable[..., Array], last: Array, *inputs: Array) -> Arr
             last = out[t] = step(last, *(x[t] for x in inputs))
         return out
     return sys.modules["jax"].lax.scan(lambda later, now: (step(later, *now),) * 2, last, inputs, reverse=True)[1]
+
+
+def reverse_linear_scan(own: Array, carried: Array) -> Array:
+    """`out[t] = own[t] + carried[t] * out[t + 1]` along axis 0, starting from `out[T] = 0`."""
+    xp = namespace(own, carried)
+    if xp is np or not on_accelerator():
+        return reverse_scan(
+            lambda later, now, share: now + share * later, xp.zeros(own.shape[1:], own.dtype), own, carried
+        )
+
+    def compose(later: tuple[Array, Array], now: tuple[Array, Array]) -> tuple[Array, Array]:
+        return now[0] + now[1] * later[0], now[1] * later[1]
+
+    return sys.modules["jax"].lax.associative_scan(compose, (own, carried), reverse=True)[0]
+
+
+def on_accelerator() -> bool:
+    """Whether JAX is now tracing for one. There each turn of a loop costs microseconds, however little it does."""
+    jax = sys.modules["jax"]
+    device = jax.config.jax_default_device or jax.default_backend()
+    return getattr(device, "platform", device) != "cpu"

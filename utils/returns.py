@@ -11,7 +11,7 @@ A row holds one padded path or several end to end. All three functions take thes
         without terminating.
 """
 
-from .arrays import Array, as_floating, namespace, reverse_scan
+from .arrays import Array, as_floating, namespace, reverse_linear_scan
 
 __all__ = ["discounted_returns", "gae", "td_lambda_returns"]
 
@@ -67,12 +67,7 @@ def td_lambda_returns(
     dtype = xp.result_type(rewards, next_values)
     trace = xp.where(live & ~cut, td_lambda, 0).astype(dtype)
     own = xp.where(live, rewards, 0) + gamma * (1 - trace) * xp.where(live, next_values, 0)
-    returns = reverse_scan(
-        lambda later, now, carried: now + carried * later,
-        xp.zeros(shape[:-1], dtype),
-        xp.moveaxis(own.astype(dtype), -1, 0),
-        xp.moveaxis((gamma * trace).astype(dtype), -1, 0),
-    )
+    returns = reverse_linear_scan(*(xp.moveaxis(part.astype(dtype), -1, 0) for part in (own, gamma * trace)))
     return xp.moveaxis(returns, 0, -1)
 
 

@@ -1,7 +1,6 @@
 """Learning curves against steps and against wall time, with their intervals."""
 
 import io
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,13 +18,15 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 
 _ROWS = {"eval/return": "evaluation return", "train/return": "training return"}
 _MOST_MARKED = 25
+_LEGEND_WIDTH = 120  # in characters
 
 
 def draw(section: Section) -> np.ndarray:
     """RGBA pixels `[height, width, 4]`: the best groups, as many as there are colours."""
-    drawn = [(group, colour) for group, colour in zip(section.groups, COLOURS, strict=False) if group.counted]
-    labels = [textwrap.shorten(f"{x + 1}. {drawn[x][0].label}", 130, placeholder=" …") for x in range(len(drawn))]
-    columns = max(1, min(4, 130 // (max(map(len, labels), default=0) + 10)))
+    drawn = list(zip(section.groups, COLOURS, strict=False))
+    labels = [f"{number}. {group.label}" for number, (group, _) in enumerate(drawn, start=1)]
+    labels = [label if len(label) <= _LEGEND_WIDTH else f"{label[:_LEGEND_WIDTH]}…" for label in labels]
+    columns = max(1, min(4, _LEGEND_WIDTH // (max(map(len, labels)) + 8)))
     figure = Figure(figsize=(11, 6.8 + 0.22 * -(-len(drawn) // columns)), dpi=140, layout="constrained")
     grid = figure.subplots(2, 2, sharex="col", sharey="row")
     for row, (metric, name) in zip(grid, _ROWS.items(), strict=True):

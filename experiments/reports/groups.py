@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import math
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from ...configs._schema import setting_text
 from .results import RunResult
-from .statistics import Estimate, estimate
+from .statistics import Estimate, estimate, interquartile_mean
 
 # These change neither what is learned nor how it is measured.
 _INCIDENTAL = ("seed", "checkpoint_every", "eval_every")
@@ -84,11 +85,19 @@ def _section(env: str, runs: Sequence[RunResult]) -> Section:
         alike.setdefault(json.dumps([run.settings.get(key) for key in keys], sort_keys=True), []).append(run)
     groups = []
     for members in alike.values():
+        if len({str(run.settings.get("seed")) for run in members}) < len(members):
+            warnings.warn(f"the group of {members[0].path} repeats a seed, so its interval is too narrow", stacklevel=2)
         settings = {key: value for key, value in members[0].settings.items() if key not in _INCIDENTAL}
         groups.append(Group(settings, {key: settings[key] for key in keys if key in settings}, members))
-    # The survivors flatter a group that lost seeds, so it goes below those that lost none.
-    groups.sort(key=lambda x: (x.score is None, x.count("failed") > 0, -x.score.value if x.score else math.inf))
-    return Section(env, keys, groups)
+    return Section(env, keys, sorted(groups, key=_standing))
+
+
+def _standing(group: Group) -> tuple[float, ...]:
+    """The survivors flatter a group that lost seeds, so it goes below those that lost none."""
+    if group.score is None:
+        return (math.inf,)
+    all_evaluations = [run.curves["eval/return"][1].mean() for run in group.counted if run.score is not None]
+    return group.count("failed") > 0, -group.score.value, -interquartile_mean(all_evaluations)
 
 
 def _differing_keys(runs: Sequence[RunResult]) -> list[str]:

@@ -31,19 +31,20 @@ details p, .method { color: #555; font-size: .9rem; }
 <h1>pathrl report</h1>
 """
 
-_METHOD = """<p class="method">Runs that differ only in seed form a group. Groups are ranked by the interquartile mean (IQM)
-of their final evaluation returns, which leaves out the best and the worst quarter of the seeds; a group with a failed
-seed ranks below the rest. Intervals are 95% percentile bootstraps over seeds, and are too narrow when seeds are few.
-Wall time includes start-up, compilation and evaluation, and runs that trained side by side share theirs.</p>
-"""
+_METHOD = """<p class="method">
+Runs that differ only in seed form a group. Groups are ranked by the interquartile mean (IQM) of their final evaluation
+returns, which leaves out the best and the worst quarter of the seeds. A tie goes to the group that learned sooner, and
+a group with a failed seed ranks below the rest. Intervals are 95% percentile bootstraps over seeds, and are too narrow
+when seeds are few. Wall time includes start-up, compilation and evaluation; runs that trained side by side share it.
+</p>"""
 
 
 def page(sections: Sequence[Section], pictures: Sequence[bytes]) -> str:
     parts = [_HEAD]
     for section, picture in zip(sections, pictures, strict=True):
         header, *rows = ([escape(cell) for cell in row] for row in table_cells(section))
-        for row, colour, group in zip(rows, COLOURS, section.groups, strict=False):
-            row[0] = f'<span class="swatch" style="background: {colour}"></span>{row[0]}' if group.counted else row[0]
+        for row, colour in zip(rows, COLOURS, strict=False):
+            row[0] = f'<span class="swatch" style="background: {colour}"></span>{row[0]}'
         source, name = f"data:image/png;base64,{base64.b64encode(picture).decode()}", escape(section.env)
         parts += [f"<h2>{name}</h2>", _table(header, rows, "ranking")]
         parts += [f'<img alt="Learning curves on {name}, against steps and wall time" src="{source}">']
@@ -52,11 +53,10 @@ def page(sections: Sequence[Section], pictures: Sequence[bytes]) -> str:
 
 
 def _details(number: int, group: Group) -> str:
-    rows = [
-        [escape(run.path.absolute().name), escape(str(run.settings.get("seed"))), run.status]
-        + ["" if run.score is None else f"{run.score:,.6g}"]
-        for run in group.runs
-    ]
+    rows = []
+    for run in group.runs:
+        score = "" if run.score is None else f"{run.score:,.6g}"
+        rows.append([escape(run.path.absolute().name), escape(str(run.settings.get("seed"))), run.status, score])
     settings = ", ".join(f"{key}={setting_text(value)}" for key, value in group.settings.items())
     runs = _table(["run", "seed", "status", "return"], rows, "runs")
     return f"<details><summary>{number}. {escape(group.label)}</summary>{runs}<p>{escape(settings)}</p></details>"
@@ -66,4 +66,5 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]], style: str) -> 
     """The cells are HTML already."""
     head = "".join(f"<th>{cell}</th>" for cell in header)
     body = "\n".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>" for row in rows)
-    return f'<div class="scroll"><table class="{style}"><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table></div>'
+    table = f'<table class="{style}"><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table>'
+    return f'<div class="scroll">{table}</div>'

@@ -4,11 +4,13 @@ import contextlib
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from ...envs.make import EnvFactory
 from ...utils.errors import InputError, RunError, one_line
+from ...utils.process import usable_cores
 from ..curve import Curve
 from ..drivers import Drivers
 from ..loop import TrainingLoop
@@ -17,6 +19,7 @@ from ..run_directory import RunDirectory
 from .members import Member
 
 _SECONDS_BETWEEN_REPORTS = 0.25
+_CURVES_PER_PAINTER = 32  # starting one costs about as much as ten curves
 
 Progress = Callable[[dict[str, int]], None]
 """Is given the members' steps by name, first when their programs are compiled."""
@@ -93,8 +96,9 @@ class JobRunner:
             for member, run in seated:
                 if run.error is not None:
                     job.mark_failed(member, str(run.error))
-                elif run.finished:
-                    run.conclude(self._curve)
+            finished = [run for _, run in seated if run.finished]
+            with ThreadPoolExecutor(min(usable_cores(), 1 + len(finished) // _CURVES_PER_PAINTER)) as threads:
+                list(threads.map(lambda run: run.conclude(self._curve), finished))
 
 
 def _describe(error: Exception) -> str:

@@ -44,10 +44,10 @@ class Pool:
 
         Jobs of one `kind` wait until the first of them reports progress; by then its programs are in the cache.
         """
-        waiting = list(jobs)
+        waiting, asked = list(jobs), False
         while (busy := sum(worker.job is not None for worker in self._workers)) or waiting:
-            if should_stop():
-                waiting.clear()
+            if should_stop() and not asked:
+                waiting, asked = [], True
                 self._ask_to_stop()
             while len(self._workers) < min(self._size, busy + len(waiting)):
                 self._workers.append(self._spawn())
@@ -92,6 +92,7 @@ class Pool:
     def _receive(
         self, worker: _Worker, progress: Callable[[Any], None], should_stop: Callable[[], bool]
     ) -> Iterator[tuple[Any, str | None]]:
+        alive = worker.process.is_alive()  # asked first, so that its last words are read below
         try:
             while worker.pipe.poll():
                 topic, content = worker.pipe.recv()
@@ -104,7 +105,7 @@ class Pool:
                     job, worker.job, worker.ready = worker.job, None, True
                     if job is not None:
                         yield job, None
-            if worker.process.is_alive():
+            if alive:
                 return
         except (EOFError, OSError):
             worker.process.join(_CLOSE_SECONDS)

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from pathrl.replay.replay_buffer import ReplayBuffer
 from pathrl.replay.trajectory import Path, Trajectory
 from pathrl.utils.trees import tree_equal
-from support.paths import filled, get_random_trajectory, random_path
+from support.paths import RingModel, filled, get_random_trajectory, random_path
 
 
 def test_example_a_counters_and_sampling():
@@ -51,14 +51,13 @@ def test_examples_b_and_c_iteration_and_wrap():
 
 @given(st.integers(2, 25), st.lists(st.tuples(st.integers(1, 24), st.booleans()), min_size=20, max_size=60))
 def test_matches_a_list_of_episodes_over_many_wraps(size, episodes):
-    buffer, model, head = ReplayBuffer(size), [], 0
+    buffer, ring = ReplayBuffer(size), RingModel(size)
     for number, (steps, terminated) in enumerate(episodes):
         steps = 1 + steps % (size - 1)
         path = random_path(steps, terminated, seed=number)._replace(logps=np.full(steps, -1.0))
-        slots = [(head + i) % size for i in range(steps + 1)]
-        model = [(old, where) for old, where in model if not set(where) & set(slots)] + [(path, slots)]
-        assert buffer.store(path) == head
-        head = (slots[-1] + 1) % size
+        assert buffer.store(path) == ring.head
+        ring.store(path)
+        model, head = ring.entries, ring.head
 
         occupied = [slot for _, where in model for slot in where]
         assert buffer.get_unrolled_indices() == occupied

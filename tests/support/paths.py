@@ -34,3 +34,39 @@ def random_path(steps, terminated=False, features=4, seed=0):
         generator.normal(size=steps).astype(np.float32),
         terminated,
     )
+
+
+class RingModel:
+    """A path buffer as a plain list of `(path, slots)`: a path is gone once any of its slots is written again."""
+
+    def __init__(self, size):
+        self.size, self.head, self.entries = size, 0, []
+
+    def take_slots(self, count):
+        slots = [(self.head + i) % self.size for i in range(count)]
+        self.entries = [(path, where) for path, where in self.entries if not set(where) & set(slots)]
+        self.head = (self.head + count) % self.size
+        return slots
+
+    def store(self, path, earlier_slots=()):
+        slots = [*earlier_slots, *self.take_slots(len(path.rewards) + 1 - len(earlier_slots))]
+        self.entries.append((path, slots))
+
+    @property
+    def paths(self):
+        return [path for path, _ in self.entries]
+
+
+def batch_paths(batch):
+    """The paths of a `PathBatch` row by row, as lists of observations, actions and rewards, and `terminated`."""
+    found = []
+    for row in range(len(batch.mask)):
+        begin = 0
+        for t in np.flatnonzero((batch.mask[row] != 0) & (batch.terminated[row] | batch.truncated[row])):
+            assert batch.mask[row, begin : t + 1].all()
+            observations, actions, rewards = (np.asarray(x)[row, begin : t + 1].tolist() for x in batch[:3])
+            final = [] if batch.terminated[row, t] else [np.asarray(batch.final_observations)[row, t].tolist()]
+            found.append((observations + final, actions, rewards, bool(batch.terminated[row, t])))
+            begin = t + 1
+        assert not batch.mask[row, begin:].any()
+    return found

@@ -1,6 +1,7 @@
 """Small configs and ways to run them. Tests that share a config share its compiled program."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -27,6 +28,10 @@ SMALL = {
 }
 
 
+WALK = {"env": "", "env_fn": "support.pure_envs:walk"}
+"""Overrides that move a small config to the compiled driver."""
+
+
 def small_config(algorithm="ppo", overrides=None):
     return load_config(algorithm, SMALL[algorithm] | (overrides or {}))
 
@@ -36,8 +41,9 @@ def small_flags(algorithm="ppo", overrides=None):
     return [f"--config={algorithm}", *(f"--config.{key}={value}" for key, value in settings.items())]
 
 
-def command(*arguments):
-    return subprocess.run([*MAIN, *arguments], capture_output=True, text=True, timeout=300)
+def command(*arguments, **environment):
+    env = os.environ | environment
+    return subprocess.run([*MAIN, *arguments], capture_output=True, text=True, timeout=300, env=env)
 
 
 def rows(workdir):
