@@ -36,7 +36,7 @@ class SingleEnv:
     def __init__(self, env: Any, time_limit: int | None = None) -> None:
         for name in ("observation_space", "action_space", "reset", "step"):
             if not hasattr(env, name):
-                raise InputError(f"{env!r} is not an environment: it has no {name}; pass a Gymnasium one")
+                raise InputError(f"{env!r} is not an environment: it has no {name}; pass a Gymnasium one or a PureEnv")
         self.env = env
         self.spaces = read_spaces(env.observation_space, env.action_space)
         self.time_limit = min(filter(None, (time_limit, declared_time_limit(env))), default=None)

@@ -1,4 +1,8 @@
-"""clock.jsonl: how long a run had taken by some of its steps. Times would keep metrics.jsonl from repeating exactly."""
+"""clock.jsonl: how long a run had trained and evaluated by some of its steps.
+
+Times in metrics.jsonl would keep it from repeating exactly. Start-up and compilation are left out, because in a sweep
+they fall on whichever members happen to go first.
+"""
 
 import json
 from pathlib import Path
@@ -14,10 +18,10 @@ class ClockLog:
         if path.exists() and not path.read_bytes().endswith(b"\n"):
             self._append("")  # a crash tore the last row
 
-    def note(self, step: int, wall_seconds: float, always: bool = False) -> None:
-        if always or wall_seconds - self._latest >= _SECONDS_BETWEEN_ROWS:
-            self._latest = wall_seconds
-            self._append(json.dumps({"step": step, "wall_seconds": round(wall_seconds, 3)}))
+    def note(self, step: int, seconds: float, always: bool = False) -> None:
+        if always or seconds - self._latest >= _SECONDS_BETWEEN_ROWS:
+            self._latest = seconds
+            self._append(json.dumps({"step": step, "seconds": round(seconds, 3)}))
 
     def _append(self, line: str) -> None:
         with self._path.open("a") as file:
@@ -28,8 +32,8 @@ def read_clock(path: Path) -> list[tuple[float, float]]:
     """Steps and seconds, in order. Where a run went back to a checkpoint, the later rows count."""
     points: list[tuple[float, float]] = []
     for row in read_rows(path) if path.exists() else ():
-        if finite_number(row.get("wall_seconds")):
+        if finite_number(row.get("seconds")):
             while points and points[-1][0] >= row["step"]:
                 points.pop()
-            points.append((row["step"], row["wall_seconds"]))
+            points.append((row["step"], row["seconds"]))
     return points

@@ -3,19 +3,30 @@
 import contextlib
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..configs import Config
 from ..envs.base import Envs
 from ..envs.make import EnvFactory
 from ..envs.pure import CompiledEnv
-from ..trainers.compilation import choose_devices, enable_compilation_cache
+from ..trainers.compilation import choose_devices, device_for_host, enable_compilation_cache
 from ..trainers.compiled_driver import CompiledDriver, CompiledPrograms
 from ..trainers.compiled_training import CompiledTraining
 from ..trainers.driver import Driver
 from ..trainers.host_driver import HostDriver, HostPrograms, HostTraining, make_collector
 from ..trainers.placement import Placement
 from .environments import ConfiguredEnvs
+
+
+class Needs(NamedTuple):
+    """The device setting that a run ends up with and, if its environment is compiled, the memory that it takes."""
+
+    device: str
+    bytes_per_run: int | None
+
+    @property
+    def compiled(self) -> bool:
+        return self.bytes_per_run is not None
 
 
 class Drivers:
@@ -27,15 +38,17 @@ class Drivers:
         self._host_programs: HostPrograms | None = None
         self._compiled_programs: CompiledPrograms | None = None
 
-    def check(self) -> int | None:
-        """InputError if no run could start. For a compiled environment, returns the bytes that one run needs."""
+    def check(self) -> Needs:
+        """InputError if no run could start. Compiles nothing."""
         config = self._config
-        with self._host_envs() as envs:
-            if envs is not None:
-                make_collector(config.agent.build(envs.spaces), envs, config.seed)
         if config.device == "gpu":
             choose_devices(config.device)
-        return None if self._training is None else self._training.bytes_per_run()
+        with self._host_envs() as envs:
+            if envs is not None:
+                make_collector(algorithm := config.agent.build(envs.spaces), envs, config.seed)
+                return Needs(device_for_host(config.device, algorithm.policy), None)
+        assert self._training is not None
+        return Needs(config.device, self._training.bytes_per_run())
 
     def devices(self) -> list[Any]:
         """Those that runs on a compiled environment can be spread over."""

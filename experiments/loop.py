@@ -34,6 +34,7 @@ class TrainingLoop:
             if self._should_stop():
                 return False
             advances = self._driver.advance(goals, self._should_stop)
+            self._count_seconds()
             for run, goal, advance in zip(self._slots, goals, advances, strict=True):
                 if run and goal:
                     run.take(advance, goal)

@@ -61,7 +61,7 @@ def _masked_crc(data: bytes) -> bytes:
 
 
 def read_rows(path: Path) -> Iterator[dict[str, Any]]:
-    """The rows of a metrics.jsonl, without any that a crash tore."""
+    """The rows of a JSON lines file that have a step. A row that a crash tore is left out."""
     with path.open("rb") as file:
         for line in file:
             try:

@@ -146,7 +146,7 @@ class Run:
             self.save()
 
     def save(self) -> None:
-        self.state.metrics_bytes, self.state.wall_seconds = self._log.sync(), self._wall_seconds
+        self.state.metrics_bytes, self.state.wall_seconds = self._log.sync(), time.perf_counter() - self._wall_origin
         self.directory.checkpoints.save("latest", {**self.learner.state_dict(), "run": dataclasses.asdict(self.state)})
 
     def conclude(self, curve: Curve) -> dict[str, Any]:
@@ -157,7 +157,7 @@ class Run:
             "steps": steps,
             "eval_return": state.eval_return,
             "best_eval_return": self._best_return,
-            "wall_seconds": round(self._wall_seconds, 3),
+            "wall_seconds": round(state.wall_seconds, 3),
             "compile_seconds": round(state.compile_seconds, 3),
             "steps_per_second": round(steps / max(state.loop_seconds - state.eval_seconds, 1e-9), 1),
         }
@@ -165,10 +165,6 @@ class Run:
             write_json(self.directory.summary, summary)
             self.directory.failure.unlink(missing_ok=True)  # from a sweep that found the directory locked
         return summary
-
-    @property
-    def _wall_seconds(self) -> float:
-        return time.perf_counter() - self._wall_origin
 
     def _passed(self, every: int) -> bool:
         """Whether a multiple of `every` lies between the last row and the latest update."""
@@ -178,5 +174,5 @@ class Run:
         if rows:
             self._log.write(rows)
             self.state.logged_step, latest = rows[-1]
-            self._clock.note(self.state.logged_step, self._wall_seconds, always="eval/return" in latest)
+            self._clock.note(self.state.logged_step, self.state.loop_seconds, always="eval/return" in latest)
             self._watcher(self, *rows[-1])

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import fcntl
+import functools
 import importlib.metadata
 import itertools
 import json
@@ -138,11 +139,16 @@ class RunDirectory:
         return ", such as one of this sweep's members" if self.sweep.exists() else ""
 
     def write_config(self, config: Config) -> None:
-        versions = {"pathrl": __version__, "python": platform.python_version()}
-        for package in _PACKAGES:
-            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-                versions[package] = importlib.metadata.version(package)
-        write_json(self.config, {**RUN_FORMAT.stamp, **as_json(config), "versions": versions})
+        write_json(self.config, {**RUN_FORMAT.stamp, **as_json(config), "versions": _versions()})
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    versions = {"pathrl": __version__, "python": platform.python_version()}
+    for package in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    return versions
 
 
 @contextlib.contextmanager

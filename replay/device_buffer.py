@@ -305,7 +305,9 @@ def _end_paths(buffer: DeviceBuffer, lanes: Array, where: Array) -> DeviceBuffer
 
 def _put(rows: Array, size: int, rings: Tree, places: Array, where: Array, values: Tree) -> Tree:
     places = jnp.where(where, places % size, size)
-    return jax.tree.map(lambda ring, value: ring.at[rows, places].set(value, mode="drop"), rings, values)
+    return jax.tree.map(
+        lambda ring, value: ring.at[rows, places].set(value.astype(ring.dtype), mode="drop"), rings, values
+    )
 
 
 def _count_and_evict(

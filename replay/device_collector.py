@@ -124,7 +124,7 @@ class DeviceCollector(abc.ABC):
             if wanted is not None:
                 real = jnp.full(self.num_envs, wanted > 0)
                 following = tree_where(real, following, lanes)
-                wanted -= (ended * after.lengths).sum()
+                wanted -= (ended * after.lengths).sum(dtype=jnp.int32)
             flags = outcome.terminated, outcome.truncated
             step = Transitions(lanes.observations, actions, outcome.reward, *flags, outcome.observation, real)
             return (following, wanted), (step, after.returns, after.lengths, outcome.info)
@@ -133,7 +133,7 @@ class DeviceCollector(abc.ABC):
         (lanes, _), (steps, returns, lengths, info) = jax.lax.scan(one_step, (lanes, wanted), drawn)
         steps = steps._replace(mask=jnp.ones(shape, bool) if wanted is None else steps.mask)
         ended = steps.mask & (steps.terminated | steps.truncated)
-        taken, episodes, total_length = jnp.stack([steps.mask, ended, ended * lengths]).sum((1, 2))
+        taken, episodes, total_length = jnp.stack([steps.mask, ended, ended * lengths]).sum((1, 2), jnp.int32)
         numbers = {"return": returns} | {f"info/{name}": value for name, value in info.items()}
         sums = dict(zip(numbers, jnp.where(ended[None], jnp.stack([*numbers.values()]), 0).sum((1, 2)), strict=True))
         tally = Tally(taken, episodes, sums | {"length": total_length}, _first_fault(steps, lengths))
@@ -245,7 +245,7 @@ def _first_fault(steps: Transitions, lengths: Array) -> Fault:
     before, after = finite_rows(steps.observations, 2), finite_rows(steps.next_observations, 2)
     kinds = steps.mask * jnp.where(before & ~jnp.isfinite(steps.rewards), 1, jnp.where(before & after, 0, 2))
     first = (kinds > 0).argmax()
-    return Fault(kinds.ravel()[first], first % kinds.shape[1], (lengths - ~before).ravel()[first])
+    return Fault(*map(jnp.int32, (kinds.ravel()[first], first % kinds.shape[1], (lengths - ~before).ravel()[first])))
 
 
 def _pad_rows(packed: PathBatch, rows: int, length: int) -> PathBatch:
@@ -253,7 +253,7 @@ def _pad_rows(packed: PathBatch, rows: int, length: int) -> PathBatch:
     ends = (packed.terminated | packed.truncated)[0]
     ended_before = jnp.concatenate([jnp.zeros(1, jnp.int32), jnp.cumsum(ends, dtype=jnp.int32)])
     total, size = ended_before[-1], len(ends)
-    path_starts = jnp.concatenate([jnp.zeros(1, jnp.int32), jnp.nonzero(ends, size=size)[0] + 1])
+    path_starts = jnp.concatenate([jnp.zeros(1, jnp.int32), jnp.int32(jnp.nonzero(ends, size=size)[0] + 1)])
 
     def fill_row(placed: Array, rows_left: Array) -> tuple[Array, tuple[Array, Array]]:
         fitting = ended_before[jnp.minimum(path_starts[placed] + length, size)]

@@ -6,7 +6,7 @@ import shutil
 import gymnasium
 import pytest
 
-from pathrl import evaluate, load_config, load_policy, train
+from pathrl import evaluate, load_config, load_policy, report, sweep, train
 from pathrl.replay.replay_buffer import ReplayBuffer
 from pathrl.trainers import AwrTrainer
 from support import FIXTURES
@@ -37,6 +37,20 @@ def test_runs_evaluate_and_extend(stored, name):
     assert train(load_config(run / "config.json", {"total_steps": 300}), run).summary["steps"] >= 300
     assert rows(run)[: len(before)] == before
     assert rows(run)[len(before)]["step"] > before[-1]["step"]
+
+
+@pytest.mark.filterwarnings("error:this run will differ")
+def test_a_sweep_of_a_compiled_environment_extends(stored):
+    member, before = stored / "sweep" / "seed=1", rows(stored / "sweep" / "seed=1")
+    assert evaluate(member)["return_mean"] == pytest.approx(before[-1]["eval/return"], rel=1e-3)
+    members = sweep(load_config(member / "config.json", {"total_steps": 300}), {"seed": [1]}, stored / "sweep").members
+    assert [(x["seed"], x["status"], x["steps"]) for x in members] == [(0, "finished", 150), (1, "finished", 300)]
+    assert rows(member)[: len(before)] == before
+
+
+def test_runs_can_be_reported(stored):
+    ranking = report([stored / "ppo", stored / "awr"]).ranking
+    assert {group["iqm"] for group in ranking} == {rows(stored / name)[-1]["eval/return"] for name in ("ppo", "awr")}
 
 
 def test_a_trainer_goes_on(stored, notes):

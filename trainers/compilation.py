@@ -1,6 +1,7 @@
 """Where and how the jitted functions are compiled."""
 
 import contextlib
+import itertools
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +11,7 @@ import jax
 
 from ..utils.errors import InputError
 from ..utils.process import owns_process, usable_cores
+from .policy import Policy
 
 # Below this many weights, a round trip to an accelerator for each environment step costs more than it saves.
 _SMALL_POLICY = 1_000_000
@@ -23,10 +25,14 @@ _CPU_OPTIONS = {
 }
 
 
-def choose_devices(name: str, host_policy_size: int | None = None) -> list[Any]:
-    """The devices for "cpu", "gpu" or "auto". The last keeps a small policy for host environments on the CPU."""
-    if name == "auto" and host_policy_size is not None and host_policy_size < _SMALL_POLICY:
-        name = "cpu"
+def device_for_host(name: str, policy: Policy) -> str:
+    """The device setting for host environments, where "auto" keeps a small policy on the CPU."""
+    weights = sum(inputs * outputs for inputs, outputs in itertools.pairwise(policy.layer_sizes))
+    return "cpu" if name == "auto" and weights < _SMALL_POLICY else name
+
+
+def choose_devices(name: str) -> list[Any]:
+    """The devices for "cpu", "gpu" or "auto", which takes an accelerator if there is one."""
     if name == "cpu" and owns_process() and not jax.config.values["jax_platforms"]:
         # Asking for any device starts every backend, which on a GPU takes seconds and claims its memory.
         jax.config.update("jax_platforms", "cpu")

@@ -19,7 +19,7 @@ from ..utils.trees import Tree
 from .algorithm import AgentConfig
 from .compilation import compile_in_background
 from .compiled_evaluation import CompiledEvaluator
-from .compiled_training import MOST_UPDATES, Chunk, CompiledTraining, Records, TrainState
+from .compiled_training import MOST_UPDATES, Chunk, CompiledTraining, Records, TrainState, as_arrays
 from .driver import Advance, Goal, Row, diverged, saved_learner
 from .evaluation import episode_metrics
 from .placement import Placement
@@ -61,7 +61,7 @@ class CompiledDriver:
         self, programs: CompiledPrograms, configs: Sequence[AgentConfig], seeds: Sequence[int], started: float
     ) -> None:
         self._programs, self._placement, self._seeds, self._started = programs, programs.placement, seeds, started
-        self._configs = self._placement.stack(configs)
+        self._configs = self._placement.stack([as_arrays(config) for config in configs])
         keys = (self._placement.stack([stream_key(seed, use) for seed in seeds]) for use in _KEY_STREAMS)
         self._state: TrainState = programs.start.result()(self._configs, *keys)
         self._loaded: dict[int, TrainState] = {}

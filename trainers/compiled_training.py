@@ -104,7 +104,7 @@ class CompiledTraining:
     def __init__(self, config: AgentConfig, env: CompiledEnv, num_envs: int) -> None:
         self.env, self.algorithm = env, config.build(env.spaces)
         self.collector = _make_collector(self.algorithm, env, num_envs)
-        self.blank_config = jax.tree.map(lambda value: np.asarray(value, jnp.result_type(value)), config)
+        self.blank_config = as_arrays(config)
         self._init = jax.jit(self.algorithm.init), jax.jit(self.collector.init)
         self.blank_state: TrainState = jax.eval_shape(self.start, self.blank_config, _KEY, _KEY)
 
@@ -146,13 +146,19 @@ class CompiledTraining:
 
     def bytes_per_run(self) -> int:
         """A generous guess at the working memory: a few copies of the state and the batch, and the activations."""
-        spaces, hidden = self.env.spaces, sum(self.algorithm.policy.hidden_sizes)
+        spaces, (inputs, *later) = self.env.spaces, self.algorithm.policy.layer_sizes
         step = 2 * tree_bytes(spaces.blank_observations()) + tree_bytes(spaces.action.blank_actions()) + 64
         buffer = self.blank_state.collector.buffer
         steps = self.collector.most_steps + (0 if buffer is None else buffer.lanes * buffer.lane_size)
         rows = max(getattr(self.blank_config, "batch_size", steps), 512)
-        activations = 4 * rows * (len(self.algorithm.policy.ranges.centre) + 6 * hidden)
+        activations = 4 * rows * (inputs + 6 * sum(later))
         return 4 * (tree_bytes(self.blank_state) + steps * step) + activations
+
+
+def as_arrays(config: AgentConfig) -> AgentConfig:
+    """With 32-bit traced values, also where an environment has switched JAX to 64 bits."""
+    narrow = {float: np.float32, int: np.int32}
+    return jax.tree.map(lambda value: np.asarray(value, narrow.get(type(value))), config)
 
 
 def _make_collector(algorithm: Algorithm, env: CompiledEnv, num_envs: int) -> DeviceCollector:

@@ -17,7 +17,7 @@ from ..utils.pytrees import named_leaves
 from ..utils.seeding import Stream, stream_key
 from ..utils.trees import Tree, all_finite
 from .algorithm import AgentConfig, Algorithm, Progress, Rollouts
-from .compilation import acts_with_numpy, choose_devices, compile_in_background
+from .compilation import acts_with_numpy, choose_devices, compile_in_background, device_for_host
 from .driver import Advance, Goal, Row, diverged, saved_learner
 from .evaluation import episode_metrics, run_episodes
 from .numpy_actor import numpy_actor
@@ -30,8 +30,7 @@ class HostPrograms:
     def __init__(self, config: AgentConfig, algorithm: Algorithm, collector: Collector, device: str) -> None:
         key, init, envs = np.zeros(2, np.uint32), jax.jit(algorithm.init), collector.envs
         state = init.eval_shape(config, key)
-        actor = jax.eval_shape(algorithm.policy_params, state)
-        self.device = choose_devices(device, sum(leaf.size for leaf in jax.tree.leaves(actor)))[0]
+        self.device = choose_devices(device_for_host(device, algorithm.policy))[0]
         with jax.default_device(self.device):
             config = jax.device_put(config, self.device)
             self.init = compile_in_background(init.lower(config, key), self.device, runs_once=True)

@@ -49,10 +49,13 @@ class Policy:
     def distribution(self) -> Categorical | Gaussian:
         return distribution_for(self.spaces.action)
 
+    @property
+    def layer_sizes(self) -> tuple[int, ...]:
+        return len(self.ranges.centre), *self.hidden_sizes, self.distribution.size
+
     @functools.cached_property
     def network(self) -> Network:
-        sizes = (len(self.ranges.centre), *self.hidden_sizes, self.distribution.size)
-        return mlp(sizes, self.activation, self.output_scale)
+        return mlp(self.layer_sizes, self.activation, self.output_scale)
 
     def inputs(self, scaling: Scaling | None, observations: Tree) -> Array:
         """Normalised features `[N, features]`."""

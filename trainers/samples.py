@@ -25,9 +25,11 @@ class Samples(NamedTuple):
 
 def find_samples(mask: Array) -> Samples:
     live = mask.reshape(-1) != 0
-    ranks, everywhere = jnp.cumsum(live, dtype=jnp.int32), jnp.arange(live.size, dtype=jnp.int32)
+    # A compiled rollout's mask is a constant, and XLA would spend seconds on working out its running sum.
+    ranks = jnp.cumsum(jax.lax.optimization_barrier(live), dtype=jnp.int32)
+    everywhere = jnp.arange(live.size, dtype=jnp.int32)
     positions = jnp.zeros_like(everywhere).at[jnp.where(live, ranks - 1, live.size)].set(everywhere, mode="drop")
-    return Samples(positions, ranks[-1])
+    return Samples(positions, live.sum(dtype=jnp.int32))
 
 
 def flatten_steps(tree: Tree) -> Tree:

@@ -46,8 +46,8 @@ def usable_memory() -> int:
     return size
 
 
-def most_open_files() -> int:
-    """Raises the soft limit on open files as far as is allowed, and returns it."""
+def raise_open_files_limit() -> int:
+    """As far as is allowed. Returns the new limit."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 2**16 if hard == resource.RLIM_INFINITY else min(hard, 2**16)
     if soft != resource.RLIM_INFINITY and soft < wanted:

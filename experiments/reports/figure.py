@@ -36,7 +36,7 @@ def draw(section: Section) -> np.ndarray:
                 _draw_curve(axes, group, colour, metric, against_time)
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(alpha=0.25)
-    for axes, name in zip(grid[1], ("environment steps", "wall time (seconds)"), strict=True):
+    for axes, name in zip(grid[1], ("environment steps", "wall time after compilation (seconds)"), strict=True):
         axes.set(xlabel=name, xlim=(0, None))
     grid[1][0].xaxis.set_major_formatter(EngFormatter(sep=""))
     which = f"; the best {len(COLOURS)} of {len(section.groups)}" if len(section.groups) > len(COLOURS) else ""

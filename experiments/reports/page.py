@@ -35,7 +35,7 @@ _METHOD = """<p class="method">
 Runs that differ only in seed form a group. Groups are ranked by the interquartile mean (IQM) of their final evaluation
 returns, which leaves out the best and the worst quarter of the seeds. A tie goes to the group that learned sooner, and
 a group with a failed seed ranks below the rest. Intervals are 95% percentile bootstraps over seeds, and are too narrow
-when seeds are few. Wall time includes start-up, compilation and evaluation; runs that trained side by side share it.
+when seeds are few. Wall time includes evaluation, and runs that trained side by side share it.
 </p>"""
 
 

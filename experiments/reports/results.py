@@ -72,14 +72,17 @@ def _read(run: RunDirectory) -> RunResult:
     values |= {f"env_kwargs.{key}": value for key, value in kwargs.items()} if isinstance(kwargs, dict) else {}
     lines = read_points(run.metrics, *METRICS) if run.metrics.exists() else [[] for _ in METRICS]
     curves = {name: _columns(points) for name, points in zip(METRICS, lines, strict=True)}
-    return RunResult(run.path, values, run.status(), curves, _columns(read_clock(run.clock) or _even_pace(run)))
+    if run.status() == "finished" and not lines[0]:
+        raise InputError(f"{run.metrics} has no evaluation, although the run finished; restore it from a copy")
+    clock = read_clock(run.clock) or _even_pace(run)
+    return RunResult(run.path, values, run.status(), curves, _columns([(0, 0), *clock] if clock else []))
 
 
 def _even_pace(run: RunDirectory) -> list[tuple[float, float]]:
     """The clock of a run from before clock.jsonl existed."""
     summary = run.summary_if_reached(0) or {}
-    steps, compiling, wall = (summary.get(key) for key in ("steps", "compile_seconds", "wall_seconds"))
-    return [(0, compiling), (steps, wall)] if all(map(finite_number, (steps, compiling, wall))) else []  # type: ignore[list-item]
+    steps, speed = summary.get("steps", 0), summary.get("steps_per_second", 0)
+    return [(steps, steps / speed)] if finite_number(speed) and speed > 0 else []
 
 
 def _columns(points: list[tuple[float, float]]) -> np.ndarray:

@@ -30,10 +30,13 @@ class _Worker:
 
 
 class Pool:
-    """Up to `size` workers. Each calls `make_runner()` once, and then `runner(job, should_stop, progress)`."""
+    """Up to `size` workers. Each calls `make_runner()` once, and then `runner(job, should_stop, progress)`.
 
-    def __init__(self, size: int, make_runner: Callable[[], Any]) -> None:
-        self._size, self._packed_runner = size, cloudpickle.dumps(make_runner)
+    With `claim`, workers make process-wide settings as the command does.
+    """
+
+    def __init__(self, size: int, make_runner: Callable[[], Any], claim: bool) -> None:
+        self._size, self._packed_runner, self._claim = size, cloudpickle.dumps(make_runner), claim
         self._workers: list[_Worker] = []
         self._compiled: set[str] = set()
 
@@ -67,7 +70,7 @@ class Pool:
     def _spawn(self) -> _Worker:
         context = multiprocessing.get_context("spawn")  # forking a process whose JAX threads are running can deadlock
         ours, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(theirs, self._packed_runner))
+        process = context.Process(target=_serve, args=(theirs, self._packed_runner, self._claim))
         process.start()
         theirs.close()
         return _Worker(process, ours)
@@ -122,12 +125,13 @@ class Pool:
             yield worker.job, f"its process {death}"
 
 
-def _serve(pipe: Connection, packed_runner: bytes) -> None:
+def _serve(pipe: Connection, packed_runner: bytes, claim: bool) -> None:
     # Ctrl-C and a scheduler's SIGTERM reach the whole process group; the parent passes them on as a request.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers may share a GPU
-    claim_process()
+    if claim:
+        claim_process()
     inbox, stop = queue.SimpleQueue[bytes](), threading.Event()
 
     def listen() -> None:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from ...utils.process import most_open_files, usable_memory
+from ...utils.process import raise_open_files_limit, usable_memory
 from .directory import Seat
 from .members import Member
 
@@ -16,13 +16,13 @@ _WIDEST_ON_CPU = 32
 _FILES_PER_RUN, _OTHER_FILES = 3, 128
 
 
-def widest_batch(bytes_per_run: int, device: Any, shares: int) -> int:
-    """How many runs fit on `device`, when `shares` devices or processes work at once."""
-    files = (most_open_files() - _OTHER_FILES) // _FILES_PER_RUN // shares
+def widest_batch(bytes_per_run: int, device: Any, shares: int, chosen: int | None = None) -> int:
+    """How many runs fit on `device` when `shares` devices or processes work at once, unless the user has `chosen`."""
     if device.platform == "cpu":
-        return max(min(usable_memory() // 2 // shares // bytes_per_run, files, _WIDEST_ON_CPU), 1)
-    memory = (device.memory_stats() or {}).get("bytes_limit", usable_memory())
-    return max(min(memory * 3 // 4 // bytes_per_run, files), 1)
+        fitting = min(usable_memory() // 2 // shares // bytes_per_run, _WIDEST_ON_CPU)
+    else:
+        fitting = (device.memory_stats() or {}).get("bytes_limit", usable_memory()) * 3 // 4 // bytes_per_run
+    return max(min(chosen or fitting, (raise_open_files_limit() - _OTHER_FILES) // _FILES_PER_RUN // shares), 1)
 
 
 def seat(members: Sequence[Member], seats: dict[str, Seat], shares: int, widest: int) -> list[Batch]:

@@ -17,7 +17,7 @@ from ...utils.errors import InputError, one_line
 from ...utils.files import PathLike
 from ...utils.process import usable_cores
 from ...utils.settings import Settings, setting
-from ..drivers import Drivers
+from ..drivers import Drivers, Needs
 from ..environments import naming_factory
 from ..interrupts import Interrupts
 from ..progress import ProgressDisplay, say
@@ -52,7 +52,7 @@ class Limits(Settings):
 
 class _Kind(NamedTuple):
     drivers: Drivers
-    bytes_per_run: int | None  # None for a host environment
+    needs: Needs
 
 
 class Sweeper:
@@ -117,7 +117,7 @@ class Sweeper:
             written = time.perf_counter()
             try:
                 for job in self._run(here, pooled, tracker.update):
-                    tracker.announce(job, quietly=len(left) > _MOST_ANNOUNCED)
+                    tracker.announce(job)
                     if time.perf_counter() - written > _SECONDS_BETWEEN_TABLES:
                         directory.write()
                         written = time.perf_counter()
@@ -132,7 +132,7 @@ class Sweeper:
     def _trains_here(self, members: Sequence[Member]) -> set[str]:
         """The kinds that train in this process, over all its devices. The rest go to the pool."""
         kinds = {member.kind for member in members}
-        compiled = {kind for kind in kinds if self._kinds[kind].bytes_per_run is not None}
+        compiled = {kind for kind in kinds if self._kinds[kind].needs.compiled}
         return {x for x in compiled if len(kinds) == 1 or self._kinds[x].drivers.devices()[0].platform != "cpu"}
 
     def _pool_size(self, members: Sequence[Member]) -> int:
@@ -153,7 +153,7 @@ class Sweeper:
             if kind in local:
                 devices = len(self._kinds[kind].drivers.devices())
                 here += _across_devices(kind, folder, self._batches(group, devices, devices), devices)
-            elif self._kinds[kind].bytes_per_run is None:
+            elif not self._kinds[kind].needs.compiled:
                 pooled += [Job(kind, folder, [member]) for member in group]
             else:
                 size = self._pool_size(members)
@@ -161,8 +161,8 @@ class Sweeper:
         return here, pooled
 
     def _batches(self, group: Sequence[Member], shares: int, at_once: int) -> list[Batch]:
-        drivers, bytes_per_run = self._kinds[group[0].kind]
-        widest = self._limits.width or widest_batch(bytes_per_run or 1, drivers.devices()[0], at_once)
+        drivers, needs = self._kinds[group[0].kind]
+        widest = widest_batch(needs.bytes_per_run or 1, drivers.devices()[0], at_once, self._limits.width)
         return seat(group, self._directory.seats, shares, widest)
 
     def _run(self, here: Sequence[Job], pooled: Sequence[Job], progress: Progress) -> Iterator[Job]:
@@ -174,7 +174,9 @@ class Sweeper:
                 yield job
         if pooled:
             size = self._pool_size([job.members[0] for job in pooled])
-            self._pool = self._pool or self._stack.enter_context(contextlib.closing(Pool(size, make_runner)))
+            # A worker that has kept JAX to the CPU for one member could not take a GPU for the next.
+            claim = len({kind.needs.device for kind in self._kinds.values() if not kind.needs.compiled}) < 2
+            self._pool = self._pool or self._stack.enter_context(contextlib.closing(Pool(size, make_runner, claim)))
             for job, death in self._pool.run(pooled, self.stopping, progress):
                 for member in job.members if death else ():
                     job.mark_failed(member, death or "")
@@ -197,6 +199,7 @@ class _Tracker:
         self._steps: dict[str, int] = {}
         self._totals = {member.name: member.config.total_steps for member in members}
         self._display: ProgressDisplay | None = None
+        self._failures = 0
 
     def update(self, steps: dict[str, int]) -> None:
         resumed = sum(min(step, self._totals[name]) for name, step in steps.items() if name not in self._steps)
@@ -207,14 +210,15 @@ class _Tracker:
             self._display.skip(resumed)
             self._display.show(sum(self._steps.values()), {})
 
-    def announce(self, job: Job, quietly: bool) -> None:
+    def announce(self, job: Job) -> None:
         for member in job.members:
             run = job.directory(member)
             if summary := run.summary_if_reached(member.config.total_steps):
-                self._steps[member.name] = member.config.total_steps
-                if not quietly:
+                self.update({member.name: summary["steps"]})
+                if len(self._totals) <= _MOST_ANNOUNCED:
                     say(f"finished {member.name} with evaluation return {summary['eval_return']:.6g}")
-            elif run.status() == "failed":
+            elif run.status() == "failed" and self._failures < _MOST_ANNOUNCED:
+                self._failures += 1
                 say(f"failed {member.name}: {run.failure_line()}")
 
     def close(self) -> None:

@@ -129,10 +129,12 @@ def test_gymnax_constructor_keywords_and_misdeclared_spaces():
 
 @jax.numpy_rank_promotion("allow")  # Brax's own physics relies on it
 def test_brax_keeps_the_final_observation_and_starts_afresh():
-    paths = batch_paths(roll_out(by_id("brax", "inverted_pendulum", 12, backend="spring"), 60, action=0.05).batch)
-    assert {path[3] for path in paths[:-1]} == {True, False}
-    for shown, _, rewards, terminated in paths[:-1]:
-        assert terminated or (len(rewards) == 12 and abs(shown[-1][1]) > 0.05)  # a reset would be within 0.01
+    env = by_id("brax", "inverted_pendulum", 12, backend="spring")
+    paths = batch_paths(roll_out(env, 36, action=np.float32([[0.05], [0.5]]), num_envs=2).batch)
+    gentle, rough = paths[:3], paths[3:-1]
+    assert [(len(path[2]), path[3]) for path in gentle] == [(12, False)] * 3
+    assert all(abs(path[0][-1][1]) > 0.05 for path in gentle)  # a reset would be within 0.01
+    assert [len(path[2]) < 12 and path[3] for path in rough] == [True] * max(len(rough), 3)
     assert len({tuple(path[0][0]) for path in paths}) == len(paths)
 
 

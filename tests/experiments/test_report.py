@@ -28,7 +28,7 @@ def write_run(path, returns, overrides=None, config="ppo_cartpole", finished=Tru
     for line in lines:
         ClockLog(run.clock).note(line["step"], pace * line["step"] / 100)
     if finished:
-        run.summary.write_text(json.dumps({"steps": 100 * len(returns), "compile_seconds": 2, "wall_seconds": 10}))
+        run.summary.write_text(json.dumps({"steps": 100 * len(returns), "steps_per_second": 20}))
     return run
 
 
@@ -112,12 +112,12 @@ def test_curves_follow_steps_and_each_runs_own_clock():
 
 def test_a_run_without_a_clock_keeps_an_even_pace():
     write_run("a", [0, 10]).clock.unlink()
-    assert rank(read_results(["a"]))[0].groups[0].curve("eval/return", True)[0].tolist() == [6, 10]
+    assert rank(read_results(["a"]))[0].groups[0].curve("eval/return", True)[0].tolist() == [5, 10]
 
 
 def test_the_clock_follows_a_run_back_to_its_checkpoint():
     path = Path("clock.jsonl")
-    path.write_text('{"step": 1, "wall_seconds": 1}\n{"step": 5, "wall_seconds": 5}\n{"step": 6, "wal')
+    path.write_text('{"step": 1, "seconds": 1}\n{"step": 5, "seconds": 5}\n{"step": 6, "sec')
     ClockLog(path).note(3, 4.0)
     assert read_clock(path) == [(1, 1), (3, 4)]
 
@@ -159,6 +159,9 @@ def test_damaged_files_are_skipped_with_a_warning():
         assert report("runs").ranking[0]["returns"] == [1]
     with pytest.raises(InputError, match="not valid JSON"):
         report(bad.path)
+    good.metrics.write_text("[]")
+    with pytest.raises(InputError, match="has no evaluation"):
+        report(good.path)
 
 
 @pytest.mark.parametrize(
