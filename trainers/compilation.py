@@ -5,7 +5,7 @@ import itertools
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import jax
 
@@ -16,12 +16,16 @@ from .policy import Policy
 # Below this many weights, a round trip to an accelerator for each environment step costs more than it saves.
 _SMALL_POLICY = 1_000_000
 
-_CPU_OPTIONS = {
-    # Leaves YNNPACK only the sums: on minibatch-sized products it is slower than XLA's own kernels.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
-    # These two take a fifth off the compile time, and the programs run as fast.
-    "xla_backend_optimization_level": 1,
-    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+# Leaves YNNPACK only the sums: on minibatch-sized products it is slower than XLA's own kernels.
+_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+
+Effort: TypeAlias = Literal["full", "quick", "least"]
+
+_CPU_EFFORTS: dict[Effort, dict[str, Any]] = {
+    "full": _CPU_OPTIONS,
+    # A fifth less compile time, and the compiled driver's programs run as fast. Sums are rounded differently.
+    "quick": _CPU_OPTIONS | {"xla_backend_optimization_level": 1, "xla_disable_hlo_passes": "tree_reduction_rewriter"},
+    "least": {"xla_backend_optimization_level": 0},
 }
 
 
@@ -73,11 +77,11 @@ def enable_compilation_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
-def compile_in_background(lowered: Any, device: Any, runs_once: bool = False) -> Future[Any]:
+def compile_in_background(lowered: Any, device: Any, effort: Effort = "full") -> Future[Any]:
     """Compiles a lowered function on another thread; XLA releases the interpreter while it works."""
     options: dict[str, Any] = {}
     if device.platform == "cpu":
-        options = {"xla_backend_optimization_level": 0} if runs_once else dict(_CPU_OPTIONS)
+        options = dict(_CPU_EFFORTS[effort])
         # XLA splits a program 32 ways for parallel code generation; parts beyond the cores only add overhead.
         options["xla_cpu_parallel_codegen_split_count"] = min(usable_cores(), 32)
 

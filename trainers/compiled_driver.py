@@ -45,9 +45,9 @@ class CompiledPrograms:
         config, state = training.blank_config, training.blank_state
         with jax.default_device(device):  # the longest to compile goes first
             self.train_chunk = compile_in_background(
-                lower(train_chunk, config, state, Chunk.towards(None, 0), donate_argnums=1), device
+                lower(train_chunk, config, state, Chunk.towards(None, 0), donate_argnums=1), device, "quick"
             )
-            self.start = compile_in_background(lower(training.start, config, key, key), device, runs_once=True)
+            self.start = compile_in_background(lower(training.start, config, key, key), device, "least")
             params = jax.eval_shape(training.algorithm.policy_params, state.learner)
             self.evaluator = CompiledEvaluator(
                 training.env, training.algorithm.policy, params, eval_episodes, placement

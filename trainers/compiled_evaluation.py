@@ -42,7 +42,7 @@ class CompiledEvaluator:
         self._width = min(count, _MOST_AT_ONCE)
         blanks = placement.blank((like, np.zeros((self._width, 2), np.uint32)))
         lowered = jax.jit(placement.spread(self._play_episodes)).lower(*blanks)
-        self.compiled = compile_in_background(lowered, placement.devices[0])
+        self.compiled = compile_in_background(lowered, placement.devices[0], "quick")
 
     def play(
         self, params: Sequence[PolicyParams], seeds: Sequence[int], should_stop: Callable[[], bool] = lambda: False

@@ -33,7 +33,7 @@ class HostPrograms:
         self.device = choose_devices(device_for_host(device, algorithm.policy))[0]
         with jax.default_device(self.device):
             config = jax.device_put(config, self.device)
-            self.init = compile_in_background(init.lower(config, key), self.device, runs_once=True)
+            self.init = compile_in_background(init.lower(config, key), self.device, "least")
             progress = Progress(np.int32(0), np.float32(0))
             self.update = self._compile(algorithm.update, config, state, collector.blank_batch(), progress)
             self.act = None

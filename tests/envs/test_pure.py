@@ -133,7 +133,8 @@ def test_brax_keeps_the_final_observation_and_starts_afresh():
     paths = batch_paths(roll_out(env, 36, action=np.float32([[0.05], [0.5]]), num_envs=2).batch)
     gentle, rough = paths[:3], paths[3:-1]
     assert [(len(path[2]), path[3]) for path in gentle] == [(12, False)] * 3
-    assert all(abs(path[0][-1][1]) > 0.05 for path in gentle)  # a reset would be within 0.01
+    for path in gentle:  # the cart keeps gaining speed, and a reset would put it back within 0.01
+        assert path[0][-1][2] > path[0][-2][2] > 0.02
     assert [len(path[2]) < 12 and path[3] for path in rough] == [True] * max(len(rough), 3)
     assert len({tuple(path[0][0]) for path in paths}) == len(paths)
 
