@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from ..configs import Config
 from ..envs.base import Envs
-from ..envs.make import EnvFactory
 from ..envs.pure import CompiledEnv
 from ..trainers.compilation import choose_devices, device_for_host, enable_compilation_cache
 from ..trainers.compiled_driver import CompiledDriver, CompiledPrograms
@@ -32,8 +31,8 @@ class Needs(NamedTuple):
 class Drivers:
     """Makes drivers for configs that differ from `config` only in seed and traced values. They share programs."""
 
-    def __init__(self, config: Config, env_fn: EnvFactory | None = None) -> None:
-        self._config, self._environments = config, ConfiguredEnvs(config, env_fn)
+    def __init__(self, config: Config, environments: ConfiguredEnvs) -> None:
+        self._config, self.environments = config, environments
         self._training: CompiledTraining | None = None
         self._host_programs: HostPrograms | None = None
         self._compiled_programs: CompiledPrograms | None = None
@@ -63,7 +62,7 @@ class Drivers:
                 yield self._compiled_driver(configs, width)
                 return
             (config,) = configs
-            with contextlib.closing(self._environments.for_evaluation()) as eval_envs:
+            with contextlib.closing(self.environments.for_evaluation()) as eval_envs:
                 assert not isinstance(eval_envs, CompiledEnv)
                 driver = HostDriver(config.agent, envs, config.seed, config.device, programs=self._host_programs)
                 self._host_programs = driver.programs
@@ -73,7 +72,7 @@ class Drivers:
     def _host_envs(self) -> Iterator[Envs | None]:
         """None for a compiled environment, which is made only once."""
         if self._training is None:
-            envs = self._environments.for_training()
+            envs = self.environments.for_training()
             if not isinstance(envs, CompiledEnv):
                 with contextlib.closing(envs):
                     yield envs

@@ -16,7 +16,7 @@ from ..utils.errors import InputError
 from ..utils.files import PathLike
 from .curve import Curve
 from .drivers import Drivers
-from .environments import naming_factory
+from .environments import ConfiguredEnvs, naming_factory
 from .interrupts import Interrupts
 from .loop import TrainingLoop
 from .progress import ProgressDisplay, say
@@ -67,7 +67,11 @@ def train(
         if summary and directory.checkpoints.path("latest").exists():
             say(f"{directory.path} is already at step {summary['steps']:,}; raise total_steps to extend it")
             return Result(directory.path, summary, directory.checkpoints.load_policy("latest")[0])
-    with contextlib.closing(Curve()) as curve, Drivers(config, env_fn).driver([config]) as driver:
+    # The painter comes first, so that it loads while the environment's library does.
+    with (
+        contextlib.closing(Curve()) as curve,
+        Drivers(config, ConfiguredEnvs(config, env_fn)).driver([config]) as driver,
+    ):
         # Nothing is written before this point, so bad input leaves no trace.
         directory = directory or RunDirectory.create_for(config)
         with directory.locked():

@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from ...envs.make import EnvFactory
 from ...utils.errors import InputError, RunError, one_line
 from ...utils.process import usable_cores
 from ..curve import Curve
 from ..drivers import Drivers
+from ..environments import ConfiguredEnvs
 from ..loop import TrainingLoop
 from ..run import Run
 from ..run_directory import RunDirectory
@@ -26,9 +26,13 @@ Progress = Callable[[dict[str, int]], None]
 
 
 class Job(NamedTuple):
-    """The members of one driver: one on a host environment, or `width` for each device. None is an idle place."""
+    """The members of one driver: one on a host environment, or `width` for each device. None is an idle place.
+
+    `environments` travels with it, because a worker's registry lacks what a config file or a script registered.
+    """
 
     kind: str
+    environments: ConfiguredEnvs
     folder: Path
     places: Sequence[Member | None]
     width: int = 1
@@ -49,8 +53,8 @@ class Job(NamedTuple):
 class JobRunner:
     """Keeps the latest job's programs, and one painter, for the next."""
 
-    def __init__(self, env_fn: EnvFactory | None) -> None:
-        self._env_fn, self._curve = env_fn, Curve()
+    def __init__(self) -> None:
+        self._curve = Curve()
         self._latest: tuple[str, Drivers] | None = None
 
     def __call__(
@@ -67,7 +71,7 @@ class JobRunner:
 
     def _drivers_for(self, job: Job) -> Drivers:
         if self._latest is None or self._latest[0] != job.kind:
-            self._latest = job.kind, Drivers(job.members[0].config, self._env_fn)
+            self._latest = job.kind, Drivers(job.members[0].config, job.environments)
         return self._latest[1]
 
     def _train(self, job: Job, should_stop: Callable[[], bool], progress: Progress, drivers: Drivers) -> None:

@@ -1,7 +1,7 @@
 """Splits the members of one compiled program into batches that each fill a `vmap` on one device."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...utils.process import raise_open_files_limit, usable_memory
@@ -28,8 +28,8 @@ def widest_batch(bytes_per_run: int, device: Any, shares: int, chosen: int | Non
 def seat(members: Sequence[Member], seats: dict[str, Seat], shares: int, widest: int) -> list[Batch]:
     """Members keep their `seats`. The others get new ones, in batches of one width that keep `shares` devices busy."""
     if new := [member for member in members if member.name not in seats]:
-        rounds = -(-len(new) // (shares * widest))
-        width = -(-len(new) // (shares * rounds))
+        turns = -(-len(new) // (shares * widest))
+        width = -(-len(new) // (shares * turns))
         first = max((taken.batch for taken in seats.values()), default=-1) + 1
         for (batch, place), member in zip(itertools.product(range(len(new)), range(width)), new, strict=False):
             seats[member.name] = Seat(first + batch, place, width)
@@ -38,3 +38,12 @@ def seat(members: Sequence[Member], seats: dict[str, Seat], shares: int, widest:
         batch, place, width = seats[member.name]
         batches.setdefault((width, batch), [None] * width)[place] = member
     return [batches[key] for key in sorted(batches)]
+
+
+def rounds(batches: Sequence[Batch], devices: int) -> Iterator[tuple[Batch, int]]:
+    """The places of one batch a device, and their width. Rounds of one width have one shape, and so one program."""
+    for width in sorted({len(batch) for batch in batches}):
+        places = [member for batch in batches if len(batch) == width for member in batch]
+        size = min(devices * width, len(places))
+        places += [None] * (-len(places) % size)
+        yield from ((places[first : first + size], width) for first in range(0, len(places), size))

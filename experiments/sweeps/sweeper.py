@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,26 +18,26 @@ from ...utils.files import PathLike
 from ...utils.process import usable_cores
 from ...utils.settings import Settings, setting
 from ..drivers import Drivers, Needs
-from ..environments import naming_factory
+from ..environments import ConfiguredEnvs, naming_factory
 from ..interrupts import Interrupts
-from ..progress import ProgressDisplay, say
+from ..progress import say
 from ..reports.report import Comparison, report
 from ..run_directory import RunDirectory
 from .directory import SweepDirectory
 from .jobs import Job, JobRunner, Progress
 from .members import Member
 from .pool import Pool
-from .seating import Batch, seat, widest_batch
+from .seating import Batch, rounds, seat, widest_batch
+from .tracker import Tracker
 
 __all__ = ["SweepResult"]
 
 _SECONDS_BETWEEN_TABLES = 10
-_MOST_ANNOUNCED = 100
 
 
 @dataclasses.dataclass(frozen=True)
 class SweepResult:
-    """A sweep's directory, the rows of its sweep.csv, and its report, which is None if no member logged a return."""
+    """A sweep's directory, the rows of its sweep.csv, and its report, which is None if no member has finished."""
 
     workdir: Path
     members: list[dict[str, Any]]
@@ -73,16 +73,16 @@ class Sweeper:
                 raise InputError(f"{member.name} names an environment, and so does env_fn=; keep one of them")
             if member.kind not in self._kinds:
                 try:
-                    drivers = Drivers(member.config, self._env_fn)
+                    drivers = Drivers(member.config, ConfiguredEnvs(member.config, self._env_fn))
                     self._kinds[member.kind] = _Kind(drivers, drivers.check())
                 except InputError as error:
                     raise InputError(f"{member.name}: {error}") from error
-        if not self._trains_here(members):
+        for kind in {member.kind for member in members} - self._trains_here(members):
             try:
-                cloudpickle.dumps((self._env_fn, self.config))
+                cloudpickle.dumps((self._kinds[kind].drivers.environments, self.config))
             except Exception as error:
                 raise InputError(
-                    f"the config or env_fn cannot be sent to a worker ({one_line(error)}); "
+                    f"the config or its environment cannot be sent to a worker ({one_line(error)}); "
                     "define it at the top level of a module"
                 ) from error
 
@@ -113,7 +113,7 @@ class Sweeper:
         say(f"training {len(left):,} of {len(members):,} members, in {directory.path}")
         if not left:
             return
-        with contextlib.closing(_Tracker(left)) as tracker:
+        with contextlib.closing(Tracker(left)) as tracker:
             written = time.perf_counter()
             try:
                 for job in self._run(here, pooled, tracker.update):
@@ -126,8 +126,7 @@ class Sweeper:
 
     def result(self) -> SweepResult:
         path, rows = self._directory.path, self._directory.rows()
-        logged = any(row["status"] == "finished" for row in rows)
-        return SweepResult(path, rows, report(path) if logged else None)
+        return SweepResult(path, rows, report(path) if any(row["status"] == "finished" for row in rows) else None)
 
     def _trains_here(self, members: Sequence[Member]) -> set[str]:
         """The kinds that train in this process, over all its devices. The rest go to the pool."""
@@ -147,17 +146,18 @@ class Sweeper:
             run = self._directory.run_of(member)
             if run.status() == "failed" and not run.checkpoints.path("latest").exists():
                 self._directory.seats.pop(member.name, None)  # it starts afresh, so it need not drag idle places along
-        local, folder = self._trains_here(members), self._directory.path
+        local, pool_size = self._trains_here(members), self._pool_size(members)
         here, pooled = list[Job](), list[Job]()
         for kind, group in groups.items():
+            drivers, needs = self._kinds[kind]
+            job = functools.partial(Job, kind, drivers.environments, self._directory.path)
             if kind in local:
-                devices = len(self._kinds[kind].drivers.devices())
-                here += _across_devices(kind, folder, self._batches(group, devices, devices), devices)
-            elif not self._kinds[kind].needs.compiled:
-                pooled += [Job(kind, folder, [member]) for member in group]
+                devices = len(drivers.devices())
+                here += [job(*places) for places in rounds(self._batches(group, devices, devices), devices)]
+            elif needs.compiled:
+                pooled += [job(x, len(x)) for x in self._batches(group, -(-pool_size // len(groups)), pool_size)]
             else:
-                size = self._pool_size(members)
-                pooled += [Job(kind, folder, x, len(x)) for x in self._batches(group, -(-size // len(groups)), size)]
+                pooled += [job([member]) for member in group]
         return here, pooled
 
     def _batches(self, group: Sequence[Member], shares: int, at_once: int) -> list[Batch]:
@@ -166,61 +166,17 @@ class Sweeper:
         return seat(group, self._directory.seats, shares, widest)
 
     def _run(self, here: Sequence[Job], pooled: Sequence[Job], progress: Progress) -> Iterator[Job]:
-        make_runner: Callable[[], JobRunner] = functools.partial(JobRunner, self._env_fn)
         for job in here:
             if not self.stopping():
-                self._runner = self._runner or self._stack.enter_context(contextlib.closing(make_runner()))
+                self._runner = self._runner or self._stack.enter_context(contextlib.closing(JobRunner()))
                 self._runner(job, self.stopping, progress, self._kinds[job.kind].drivers)
                 yield job
         if pooled:
             size = self._pool_size([job.members[0] for job in pooled])
             # A worker that has kept JAX to the CPU for one member could not take a GPU for the next.
             claim = len({kind.needs.device for kind in self._kinds.values() if not kind.needs.compiled}) < 2
-            self._pool = self._pool or self._stack.enter_context(contextlib.closing(Pool(size, make_runner, claim)))
+            self._pool = self._pool or self._stack.enter_context(contextlib.closing(Pool(size, JobRunner, claim)))
             for job, death in self._pool.run(pooled, self.stopping, progress):
                 for member in job.members if death else ():
                     job.mark_failed(member, death or "")
                 yield job
-
-
-def _across_devices(kind: str, folder: Path, batches: Sequence[Batch], devices: int) -> Iterator[Job]:
-    """Jobs of one batch a device. All of one width have the same shape, and so the same program."""
-    for width in sorted({len(batch) for batch in batches}):
-        places = [member for batch in batches if len(batch) == width for member in batch]
-        size = min(devices * width, len(places))
-        places += [None] * (-len(places) % size)
-        yield from (Job(kind, folder, places[first : first + size], width) for first in range(0, len(places), size))
-
-
-class _Tracker:
-    """One progress display for all the members, and a line for each that ends."""
-
-    def __init__(self, members: Sequence[Member]) -> None:
-        self._steps: dict[str, int] = {}
-        self._totals = {member.name: member.config.total_steps for member in members}
-        self._display: ProgressDisplay | None = None
-        self._failures = 0
-
-    def update(self, steps: dict[str, int]) -> None:
-        resumed = sum(min(step, self._totals[name]) for name, step in steps.items() if name not in self._steps)
-        self._steps |= {name: min(step, self._totals[name]) for name, step in steps.items()}
-        if self._display is None:
-            self._display = ProgressDisplay(resumed, sum(self._totals.values()))
-        else:
-            self._display.skip(resumed)
-            self._display.show(sum(self._steps.values()), {})
-
-    def announce(self, job: Job) -> None:
-        for member in job.members:
-            run = job.directory(member)
-            if summary := run.summary_if_reached(member.config.total_steps):
-                self.update({member.name: summary["steps"]})
-                if len(self._totals) <= _MOST_ANNOUNCED:
-                    say(f"finished {member.name} with evaluation return {summary['eval_return']:.6g}")
-            elif run.status() == "failed" and self._failures < _MOST_ANNOUNCED:
-                self._failures += 1
-                say(f"failed {member.name}: {run.failure_line()}")
-
-    def close(self) -> None:
-        if self._display is not None:
-            self._display.close()

@@ -5,11 +5,13 @@ import subprocess
 import time
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 from pathrl import load_config, sweep, train
 from pathrl.main import main
 from support import ROOT
+from support.envs import Counter
 from support.runs import MAIN, command, contents, learner_bits, rows, small_config, small_flags
 
 
@@ -61,8 +63,9 @@ def test_workers_save_and_leave_when_the_sweep_is_stopped(number):
     assert [row["status"] for row in table("a")] == ["unfinished"] * 3
 
 
-def test_an_algorithm_from_a_config_file_can_be_swept():
-    config = load_config(ROOT / "examples" / "reinforce.py", {"total_steps": 2000})
+def test_workers_get_an_algorithm_from_a_config_file_and_an_environment_registered_here():
+    gymnasium.register("OnlyHere-v0", lambda: Counter(3))
+    config = load_config(ROOT / "examples" / "reinforce.py", {"env": "OnlyHere-v0", "total_steps": 2000})
     members = sweep(config, {"agent.learning_rate": [0, 1]}, jobs=1).members
     assert [member["status"] for member in members] == ["finished"] * 2
 
