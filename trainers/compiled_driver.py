@@ -11,7 +11,7 @@ import numpy as np
 
 from ..replay import device_buffer
 from ..replay.collector import non_finite_step
-from ..replay.device_collector import FAULTS
+from ..replay.device_collector import FAULTS, Tally
 from ..utils.errors import InputError, RunError
 from ..utils.pytrees import from_named, named_leaves, named_shapes
 from ..utils.seeding import Stream, stream_key
@@ -27,6 +27,7 @@ from .policy import PolicyParams, TrainedPolicy
 
 # Long enough to hide the cost of a call, and short enough for a progress bar and for Ctrl-C.
 _CHUNK_SECONDS = 0.5
+_KEY_STREAMS = Stream.LEARNER, Stream.TRAIN_ENVS
 
 
 class CompiledPrograms:
@@ -109,9 +110,6 @@ class CompiledDriver:
         self._loaded[index] = state
 
 
-_KEY_STREAMS = Stream.LEARNER, Stream.TRAIN_ENVS
-
-
 class CompiledLearner:
     """One run of a `CompiledDriver`: its counters, its policy and its checkpoint."""
 
@@ -140,15 +138,7 @@ class CompiledLearner:
                 broken = [name for name, value in metrics.items() if not math.isfinite(value)]
                 return Advance(rows, diverged(self.updates + 1, self.steps, broken))
             self.updates += 1
-            means = {name: total / tally.episodes for name, total in tally.sums.items() if tally.episodes}
-            if means:
-                means = {
-                    "return": means.pop("return"),
-                    "length": means.pop("length"),
-                    "episodes": tally.episodes,
-                } | means
-            episodes = {f"train/{name}": value for name, value in means.items() if math.isfinite(value)}
-            rows.append((self.steps, episodes | metrics))
+            rows.append((self.steps, _episode_means(tally) | metrics))
         return Advance(rows)
 
     def state_dict(self) -> dict[str, Tree]:
@@ -184,6 +174,13 @@ class CompiledLearner:
         collector = like._replace(lanes=lanes, key=from_named(like.key, parts["key"]), buffer=buffer)
         self._driver.set_state(self._index, TrainState(learner, collector))
         self.steps, self.updates = saved["step"], saved["updates"]
+
+
+def _episode_means(tally: Tally) -> Row:
+    if not tally.episodes:
+        return {}
+    means = {name: total / tally.episodes for name, total in tally.sums.items() if math.isfinite(total)}
+    return {f"train/{name}": value for name, value in (means | {"episodes": tally.episodes}).items()}
 
 
 def _warn_of_other_bits(reason: str) -> None:

@@ -55,7 +55,7 @@ def interrupting(at_step):
 
 @pytest.mark.parametrize(("algorithm", "at_step"), [("ppo", 1), ("ppo", 233), ("ppo", 405), ("awr", 233)])
 def test_ctrl_c_in_mid_rollout_or_evaluation_loses_nothing(algorithm, at_step):
-    config = small_config(algorithm)
+    config, handler = small_config(algorithm), signal.getsignal(signal.SIGINT)
     train(config, "whole", interrupting(None))
     with pytest.raises(KeyboardInterrupt):
         train(config, "halves", interrupting(at_step))
@@ -63,7 +63,7 @@ def test_ctrl_c_in_mid_rollout_or_evaluation_loses_nothing(algorithm, at_step):
     train(config, "halves", interrupting(None))
     assert learner_bits("halves") == learner_bits("whole")
     assert rows("halves") == rows("whole")
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 def test_rows_after_the_last_checkpoint_are_not_repeated():
