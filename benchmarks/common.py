@@ -6,9 +6,11 @@ import json
 import os
 import platform
 import re
+import statistics
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import time
 from pathlib import Path
 
@@ -60,6 +62,21 @@ def run(command, cwd=None, **environment):
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-3000:]}")
     return json.loads(done.stdout.splitlines()[-1]), seconds
+
+
+def take_turns(name, timers, repeats, describe, platforms="cpu"):
+    """Each contender's median figures. They take turns, so noise falls on all alike.
+
+    `timers[contender](folder, environment)` gets a scratch folder and a cold cache, and returns a tuple of figures.
+    """
+    results = {contender: [] for contender in timers}
+    for _ in range(repeats):
+        for contender, timer in timers.items():
+            with tempfile.TemporaryDirectory() as folder:
+                cold = {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache", "JAX_PLATFORMS": platforms}
+                results[contender].append(timer(Path(folder), cold))
+            print(f"{name}, {contender}: {describe(results[contender][-1])}", file=sys.stderr)
+    return {contender: [*map(statistics.median, zip(*runs, strict=True))] for contender, runs in results.items()}
 
 
 def machine():

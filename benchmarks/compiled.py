@@ -4,11 +4,9 @@ import argparse
 import csv
 import importlib.metadata
 import json
-import statistics
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 
 from common import (
@@ -21,6 +19,7 @@ from common import (
     ppo_settings,
     print_table,
     run,
+    take_turns,
     verdict,
 )
 
@@ -73,17 +72,9 @@ def time_rejax(python, workload, folder, environment):
 
 
 def measure(name, workload, peer_python, repeats):
-    """The medians for pathrl and for rejax. They take turns, so noise falls on both alike."""
-    timers = {"pathrl": time_pathrl, "rejax": lambda *arguments: time_rejax(peer_python, *arguments)}
-    results = {contender: [] for contender in timers}
-    for _ in range(repeats):
-        for contender, timer in timers.items():
-            with tempfile.TemporaryDirectory() as folder:
-                platforms = "cpu" if workload.device == "cpu" else "cuda,cpu"
-                cold = {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache", "JAX_PLATFORMS": platforms}
-                results[contender].append(timer(workload, Path(folder), cold))
-            print(f"{name}, {contender}: {cell(results[contender][-1])}", file=sys.stderr)
-    return [[*map(statistics.median, zip(*runs, strict=True))] for runs in results.values()]
+    """The medians for pathrl and for rejax."""
+    timers = {"pathrl": partial(time_pathrl, workload), "rejax": partial(time_rejax, peer_python, workload)}
+    return take_turns(name, timers, repeats, cell, "cpu" if workload.device == "cpu" else "cuda,cpu").values()
 
 
 def cell(figures):

@@ -2,10 +2,7 @@
 
 import argparse
 import json
-import statistics
-import sys
-import tempfile
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 
 from common import (
@@ -18,6 +15,7 @@ from common import (
     ppo_settings,
     print_table,
     run,
+    take_turns,
     verdict,
 )
 
@@ -50,17 +48,14 @@ def contenders(workload, peer_python):
 
 
 def measure(name, workload, peer_python, repeats):
-    """Median steady steps/s and whole seconds by contender. They take turns, so noise falls on all alike."""
-    entrants = contenders(workload, peer_python)
-    results = {contender: [] for contender in entrants}
-    for _ in range(repeats):
-        for contender, (command, environment) in entrants.items():
-            with tempfile.TemporaryDirectory() as folder:
-                cold = {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache", "JAX_PLATFORMS": "cpu"}
-                summary, seconds = run(command(Path(folder)), cwd=folder, **cold, **environment)
-            results[contender].append((summary["steps_per_second"], seconds))
-            print(f"{name}, {contender}: {summary['steps_per_second']:,.0f} steps/s, {seconds:.1f} s", file=sys.stderr)
-    return {contender: [*map(statistics.median, zip(*runs, strict=True))] for contender, runs in results.items()}
+    """Median steady steps/s and whole seconds by contender."""
+
+    def timer(command, environment, folder, cold):
+        summary, seconds = run(command(folder), cwd=folder, **cold, **environment)
+        return summary["steps_per_second"], seconds
+
+    timers = {contender: partial(timer, *entry) for contender, entry in contenders(workload, peer_python).items()}
+    return take_turns(name, timers, repeats, lambda figures: "{:,.0f} steps/s, {:.1f} s".format(*figures))
 
 
 def main():

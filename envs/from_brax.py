@@ -10,6 +10,7 @@ import numpy as np
 
 from ..utils.errors import InputError, one_line, suggest
 from ..utils.imports import import_extra
+from ..utils.seeding import BLANK_KEY
 from .pure import PureEnv
 
 _DEFAULT_TIME_LIMIT = 1000  # that of brax.envs.create
@@ -59,7 +60,7 @@ def from_brax(env: Any) -> PureEnv:
     return PureEnv(
         reset=reset,
         step=step,
-        observation_space=_unbounded(jax.eval_shape(reset, np.zeros(2, np.uint32))[1]),
+        observation_space=_unbounded(jax.eval_shape(reset, BLANK_KEY)[1]),
         action_space=gymnasium.spaces.Box(-1, 1, (env.action_size,)),
         time_limit=-(-episodes.episode_length // episodes.action_repeat) if episodes else _DEFAULT_TIME_LIMIT,
     )

@@ -6,10 +6,10 @@ from typing import Any
 
 import gymnasium
 import jax
-import numpy as np
 
 from ..utils.errors import InputError, one_line, suggest
 from ..utils.imports import import_extra
+from ..utils.seeding import BLANK_KEY
 from .pure import PureEnv
 
 _BOOKKEEPING = ("discount", "terminated", "truncated", "final_observation")
@@ -54,7 +54,7 @@ def from_gymnax(env: Any, params: Any = None, time_limit: int | None = None) -> 
         numbers = {name: value for name, value in info.items() if name not in _BOOKKEEPING}
         return state, observation, reward, terminated, truncated, numbers
 
-    space, first = _gymnasium_space(env.observation_space(params)), jax.eval_shape(reset, np.zeros(2, np.uint32))[1]
+    space, first = _gymnasium_space(env.observation_space(params)), jax.eval_shape(reset, BLANK_KEY)[1]
     if isinstance(space, gymnasium.spaces.Box) and first.dtype.kind == "f" != space.low.dtype.kind:
         space = gymnasium.spaces.Box(space.low, space.high, dtype=first.dtype)  # Catch declares integers, wrongly
     return PureEnv(

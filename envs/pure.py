@@ -12,12 +12,11 @@ import numpy as np
 from ..utils.arrays import Array
 from ..utils.errors import InputError, one_line
 from ..utils.pytrees import from_named, named_leaves, named_shapes, tree_bytes
+from ..utils.seeding import BLANK_KEY
 from ..utils.trees import Tree
 from .spaces import ArraySpace, Spaces, map_space, read_spaces
 
 __all__ = ["PureEnv"]
-
-_KEY = jax.ShapeDtypeStruct((2,), np.uint32)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -65,8 +64,8 @@ class CompiledEnv:
         self._reset, self._step = jax.jit(lambda key: env.reset(key)), jax.jit(lambda *given: env.step(*given))
         try:
             self._state = self._settled_state()
-            state = jax.eval_shape(self.reset, _KEY)[0]
-            outcome = jax.eval_shape(self.step, _KEY, state, self.spaces.action.blank_actions(), np.int32(0))
+            state = jax.eval_shape(self.reset, BLANK_KEY)[0]
+            outcome = jax.eval_shape(self.step, BLANK_KEY, state, self.spaces.action.blank_actions(), np.int32(0))
         except InputError:
             raise
         except Exception as error:
@@ -101,9 +100,9 @@ class CompiledEnv:
 
     def _settled_state(self) -> Tree:
         """The state's shapes, in dtypes that hold what both functions return: `reset` often gives a bare 0."""
-        state, _ = self._reset.eval_shape(_KEY)
+        state, _ = self._reset.eval_shape(BLANK_KEY)
         action = jax.ShapeDtypeStruct(self.spaces.action.shape, self.spaces.action.dtype)
-        after = self._step.eval_shape(_KEY, state, action)[0]
+        after = self._step.eval_shape(BLANK_KEY, state, action)[0]
         first, second = named_shapes(state), named_shapes(after)
         if first != second:
             raise InputError(f"reset gives a state of shapes {first} and step gives {second}; make them agree")

@@ -1,8 +1,6 @@
 """Slow environments, spread over spawned worker processes."""
 
 import contextlib
-import multiprocessing
-import signal
 import traceback
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, wait
@@ -12,11 +10,10 @@ import cloudpickle
 import numpy as np
 
 from ..utils.errors import InputError, RunError, one_line
+from ..utils.spawning import CLOSE_SECONDS, spawn_worker
 from ..utils.trees import Tree, tree_assign
 from .base import Step
 from .serial import SerialEnvs
-
-_CLOSE_SECONDS = 3
 
 
 class WorkerEnvs:
@@ -34,15 +31,9 @@ class WorkerEnvs:
         self._shares = [slice(w * num_envs // workers, (w + 1) * num_envs // workers) for w in range(workers)]
         self._pipes: list[Connection] = []
         self._processes: list[Any] = []
-        # Forking a process whose JAX threads are running can deadlock.
-        context = multiprocessing.get_context("spawn")
         try:
             for share in self._shares:
-                ours, theirs = context.Pipe()
-                arguments = (theirs, packed_build, share.stop - share.start)
-                process = context.Process(target=_serve, args=arguments, daemon=True)
-                process.start()
-                theirs.close()
+                process, ours = spawn_worker(_serve, packed_build, share.stop - share.start, daemon=True)
                 self._pipes.append(ours)
                 self._processes.append(process)
             self.spaces, self.time_limit = [self._receive(worker) for worker in range(workers)][0]  # noqa: RUF015
@@ -74,7 +65,7 @@ class WorkerEnvs:
         for pipe in self._pipes:
             pipe.close()
         for process in self._processes:
-            process.join(_CLOSE_SECONDS)
+            process.join(CLOSE_SECONDS)
             process.kill()
             process.join()
 
@@ -98,7 +89,7 @@ class WorkerEnvs:
                 raise EOFError
             failure, answer = pipe.recv()
         except (EOFError, OSError):
-            process.join(_CLOSE_SECONDS)
+            process.join(CLOSE_SECONDS)
             raise RunError(f"{name} died with exit code {process.exitcode}") from None
         if failure is InputError:
             raise InputError(answer)
@@ -108,9 +99,6 @@ class WorkerEnvs:
 
 
 def _serve(pipe: Connection, packed_build: bytes, count: int) -> None:
-    # Ctrl-C and a scheduler's SIGTERM reach the whole process group, and the parent needs us while it saves.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     try:
         with contextlib.closing(cloudpickle.loads(packed_build)(count)) as envs:
             pipe.send((None, (envs.spaces, envs.time_limit)))

@@ -17,8 +17,8 @@ from .curve import Curve
 from .metrics_log import MetricsLog
 from .run_directory import RunDirectory
 
-Watcher = Callable[["Run", int, Row], None]
-"""Is told of each row that a run logs, and its step."""
+Watcher = Callable[[int, Row], None]
+"""Is given the step and the latest row whenever a run logs."""
 
 
 @dataclasses.dataclass
@@ -175,4 +175,4 @@ class Run:
             self._log.write(rows)
             self.state.logged_step, latest = rows[-1]
             self._clock.note(self.state.logged_step, self.state.loop_seconds, always="eval/return" in latest)
-            self._watcher(self, *rows[-1])
+            self._watcher(*rows[-1])

@@ -87,7 +87,7 @@ def _execute(run: Run, driver: Driver, curve: Curve) -> dict[str, Any]:
         compile_seconds = driver.finish_compiling()
         with contextlib.closing(ProgressDisplay(learner.steps, run.config.total_steps)) as display:
             loop = TrainingLoop(driver, [run], interrupts.stop_requested)
-            loop.run(compile_seconds, lambda _, step, row: display.show(step, row))
+            loop.run(compile_seconds, display.show)
         if run.error is not None:
             raise run.error
         summary = run.conclude(curve)

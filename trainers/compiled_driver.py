@@ -14,7 +14,7 @@ from ..replay.collector import non_finite_step
 from ..replay.device_collector import FAULTS, Tally
 from ..utils.errors import InputError, RunError
 from ..utils.pytrees import from_named, named_leaves, named_shapes
-from ..utils.seeding import Stream, stream_key
+from ..utils.seeding import BLANK_KEY, Stream, stream_key
 from ..utils.trees import Tree
 from .algorithm import AgentConfig
 from .compilation import compile_in_background
@@ -35,7 +35,7 @@ class CompiledPrograms:
 
     def __init__(self, training: CompiledTraining, placement: Placement, eval_episodes: int) -> None:
         self.training, self.placement = training, placement
-        device, key = placement.devices[0], np.zeros(2, np.uint32)
+        device, key = placement.devices[0], BLANK_KEY
 
         def train_chunk(*arguments: Tree) -> Tree:
             return training.train_chunk(placement, *arguments)

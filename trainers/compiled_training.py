@@ -21,6 +21,7 @@ from ..replay.device_collector import (
 from ..utils.arrays import Array
 from ..utils.errors import InputError
 from ..utils.pytrees import tree_bytes, tree_where
+from ..utils.seeding import BLANK_KEY
 from ..utils.trees import Tree
 from .algorithm import AgentConfig, Algorithm, Progress, Rollouts
 from .driver import Goal
@@ -31,7 +32,6 @@ MOST_UPDATES = 128
 
 _MOST_CHUNK_STEPS = 2**29
 _LOW_BITS = 20
-_KEY = jax.ShapeDtypeStruct((2,), np.uint32)
 
 
 class TrainState(NamedTuple):
@@ -106,7 +106,7 @@ class CompiledTraining:
         self.collector = _make_collector(self.algorithm, env, num_envs)
         self.blank_config = as_arrays(config)
         self._init = jax.jit(self.algorithm.init), jax.jit(self.collector.init)
-        self.blank_state: TrainState = jax.eval_shape(self.start, self.blank_config, _KEY, _KEY)
+        self.blank_state: TrainState = jax.eval_shape(self.start, self.blank_config, BLANK_KEY, BLANK_KEY)
 
     def start(self, config: AgentConfig, learner_key: Array, collector_key: Array) -> TrainState:
         return TrainState(self._init[0](config, learner_key), self._init[1](collector_key))

@@ -14,7 +14,7 @@ from ..replay.collector import Act, Collector, RolloutCollector
 from ..replay.path_collector import PathCollector
 from ..utils.errors import InputError, RunError
 from ..utils.pytrees import named_leaves
-from ..utils.seeding import Stream, stream_key
+from ..utils.seeding import BLANK_KEY, Stream, stream_key
 from ..utils.trees import Tree, all_finite
 from .algorithm import AgentConfig, Algorithm, Progress, Rollouts
 from .compilation import acts_with_numpy, choose_devices, compile_in_background, device_for_host
@@ -28,7 +28,7 @@ class HostPrograms:
     """An algorithm's functions, compiled once for fixed shapes. They serve any seed and any traced values."""
 
     def __init__(self, config: AgentConfig, algorithm: Algorithm, collector: Collector, device: str) -> None:
-        key, init, envs = np.zeros(2, np.uint32), jax.jit(algorithm.init), collector.envs
+        key, init, envs = BLANK_KEY, jax.jit(algorithm.init), collector.envs
         state = init.eval_shape(config, key)
         self.device = choose_devices(device_for_host(device, algorithm.policy))[0]
         with jax.default_device(self.device):

@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+BLANK_KEY = np.zeros(2, np.uint32)
+"""Stands in for a `stream_key` where only its shape matters."""
+
 
 class Stream(enum.IntEnum):
     """The numbers are part of what a seed means: never change one."""

@@ -72,10 +72,11 @@ def _read(run: RunDirectory) -> RunResult:
     values |= {f"env_kwargs.{key}": value for key, value in kwargs.items()} if isinstance(kwargs, dict) else {}
     lines = read_points(run.metrics, *METRICS) if run.metrics.exists() else [[] for _ in METRICS]
     curves = {name: _columns(points) for name, points in zip(METRICS, lines, strict=True)}
-    if run.status() == "finished" and not lines[0]:
+    status = run.status()
+    if status == "finished" and not lines[0]:
         raise InputError(f"{run.metrics} has no evaluation, although the run finished; restore it from a copy")
     clock = read_clock(run.clock) or _even_pace(run)
-    return RunResult(run.path, values, run.status(), curves, _columns([(0, 0), *clock] if clock else []))
+    return RunResult(run.path, values, status, curves, _columns([(0, 0), *clock] if clock else []))
 
 
 def _even_pace(run: RunDirectory) -> list[tuple[float, float]]:

@@ -20,28 +20,30 @@ _LONGEST_NAME = 120
 
 
 class Member(NamedTuple):
-    """One run. `settings` holds the swept keys as the config reads them, and `name` is its directory's."""
+    """One run. `settings` holds the swept keys as the config reads them, and `name` is its directory's.
+
+    `kind` is the same for members that differ only in seed and traced values.
+    """
 
     name: str
     settings: dict[str, Any]
     config: Config
+    kind: str
 
     @classmethod
     def of(cls, base: Config, overrides: Mapping[str, Any]) -> "Member":
         config = with_overrides(base, overrides)
         values = as_json(config)
         settings = {key: value_at(values, key) for key in sorted(overrides, key=lambda key: (key == "seed", key))}
-        return cls(_name(settings), settings, config)
-
-    @property
-    def kind(self) -> str:
-        """The same for members that differ only in seed and traced values."""
-        static = dataclasses.asdict(self.config) | {"seed": None}
-        static["agent"] = vars(jax.tree.map(lambda _: "traced", self.config.agent))
-        return json.dumps(static, sort_keys=True)
+        return cls(_name(settings), settings, config, _kind(config))
 
 
-def listed_values(key: str, values: Any) -> list[Any]:
+def _kind(config: Config) -> str:
+    static = dataclasses.asdict(config) | {"seed": None, "agent": vars(jax.tree.map(lambda _: "traced", config.agent))}
+    return json.dumps(static, sort_keys=True)
+
+
+def _listed_values(key: str, values: Any) -> list[Any]:
     if not isinstance(key, str) or isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise InputError(f"{key!r}: {values!r} is not allowed; give a key and a list, such as 'seed': [0, 1]")
     listed = list(itertools.islice(values, MAX_MEMBERS + 1))
@@ -54,7 +56,7 @@ def grid_members(base: Config, grid: Mapping[str, Iterable[Any]]) -> list[Member
     """Every combination, each checked as a config. Seeds change fastest."""
     if not isinstance(grid, Mapping) or not grid:
         raise InputError(f"grid={grid!r} is not allowed; give keys and their values, such as {{'seed': range(5)}}")
-    axes = {key: listed_values(key, grid[key]) for key in sorted(grid, key=lambda key: key == "seed")}
+    axes = {key: _listed_values(key, grid[key]) for key in sorted(grid, key=lambda key: key == "seed")}
     require_few_members(math.prod(map(len, axes.values())))
     members: dict[str, Member] = {}
     for values in itertools.product(*axes.values()):

@@ -2,10 +2,8 @@
 
 import contextlib
 import dataclasses
-import multiprocessing
 import os
 import queue
-import signal
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -16,9 +14,9 @@ import cloudpickle
 
 from ...utils.errors import RunError
 from ...utils.process import claim_process
+from ...utils.spawning import CLOSE_SECONDS, spawn_worker
 
 _POLL_SECONDS = 0.2
-_CLOSE_SECONDS = 3
 
 
 @dataclasses.dataclass
@@ -53,7 +51,7 @@ class Pool:
                 waiting, asked = [], True
                 self._ask_to_stop()
             while len(self._workers) < min(self._size, busy + len(waiting)):
-                self._workers.append(self._spawn())
+                self._workers.append(_Worker(*spawn_worker(_serve, self._packed_runner, self._claim)))
             self._hand_out(waiting)
             wait([x for worker in self._workers for x in (worker.pipe, worker.process.sentinel)], _POLL_SECONDS)
             for worker in list(self._workers):
@@ -63,17 +61,9 @@ class Pool:
         for worker in self._workers:
             worker.pipe.close()
         for worker in self._workers:
-            worker.process.join(_CLOSE_SECONDS if worker.ready and worker.job is None else 0)
+            worker.process.join(CLOSE_SECONDS if worker.ready and worker.job is None else 0)
             worker.process.kill()
             worker.process.join()
-
-    def _spawn(self) -> _Worker:
-        context = multiprocessing.get_context("spawn")  # forking a process whose JAX threads are running can deadlock
-        ours, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(theirs, self._packed_runner, self._claim))
-        process.start()
-        theirs.close()
-        return _Worker(process, ours)
 
     def _ask_to_stop(self) -> None:
         for worker in self._workers:
@@ -111,7 +101,7 @@ class Pool:
             if alive:
                 return
         except (EOFError, OSError):
-            worker.process.join(_CLOSE_SECONDS)
+            worker.process.join(CLOSE_SECONDS)
         self._workers.remove(worker)
         worker.pipe.close()
         worker.process.kill()
@@ -126,9 +116,6 @@ class Pool:
 
 
 def _serve(pipe: Connection, packed_runner: bytes, claim: bool) -> None:
-    # Ctrl-C and a scheduler's SIGTERM reach the whole process group; the parent passes them on as a request.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers may share a GPU
     if claim:
         claim_process()

@@ -18,7 +18,7 @@ from ...utils.settings import Settings, setting
 from ..progress import say
 from ..reports.statistics import interquartile_mean
 from .directory import SweepDirectory
-from .members import Member, grid_members, listed_values
+from .members import Member, grid_members
 from .sweeper import Limits, Sweeper, SweepResult
 from .syntax import MAX_MEMBERS, Range, require_few_members
 
@@ -112,7 +112,7 @@ class _Space:
                     f"{key}={given.low}..{given.high} is not allowed; give a smaller number and then a larger, "
                     "both above 0 for a log range"
                 )
-            members = grid_members(config, {key: given[:2] if isinstance(given, Range) else listed_values(key, given)})
+            members = grid_members(config, {key: given[:2] if isinstance(given, Range) else given})
             values = [member.settings[key] for member in members]
             if isinstance(given, Range) and not all(type(value) in (int, float) for value in values):
                 raise InputError(f"{key} is not a single number, so it has no range; list its choices")
