@@ -5,11 +5,13 @@ import dataclasses
 import functools
 import json
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from ..trainers.algorithm import AgentConfig
 from ..utils.errors import InputError, suggest
 from ..utils.settings import Settings, setting
+
+Backend: TypeAlias = Literal["gymnasium", "gym", "envpool", "gymnax", "brax"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -19,7 +21,7 @@ class RunSettings(Settings):
     algorithm: str = setting("", "The agent's algorithm; filled in for you.")
     env: str = setting("", "An environment id. `module:Id` first imports the module that registers it.")
     env_fn: str | None = setting(None, "In place of `env`: `module:name` of a function that makes an environment.")
-    env_backend: Literal["gymnasium", "gym", "gymnax", "brax"] = setting("gymnasium", "The library that has `env`.")
+    env_backend: Backend = setting("gymnasium", "The library that has `env`.")
     env_kwargs: dict[str, Any] = setting({}, "Keywords for the environment's constructor, or for `env_fn`.")
     max_episode_steps: int | None = setting(None, "A time limit, in place of the registered one.", least=1)
     num_envs: int = setting(1, "Environments stepped together.", least=1, most=2**16)
@@ -30,6 +32,7 @@ class RunSettings(Settings):
     eval_every: int = setting(50_000, "Steps between evaluations; 0 for only the final one.", least=0)
     eval_episodes: int = setting(10, "Episodes in an evaluation.", least=1, most=10**6)
     checkpoint_every: int = setting(100_000, "Steps between checkpoints; 0 for only the final one.", least=0)
+    video: bool = setting(False, "Record an episode of the final policy in the run's videos/.")
     device: Literal["auto", "cpu", "gpu"] = setting("auto", "Where to learn; `auto` keeps small host runs on the CPU.")
 
 

@@ -30,13 +30,18 @@ class ConfiguredEnvs:
         else:
             raise InputError("this config names no environment; add one, as in --config.env=CartPole-v1")
 
+    @property
+    def evaluation_factory(self) -> EnvFactory:
+        """Makes one environment as evaluation plays it."""
+        return self._factory
+
     def for_training(self) -> Envs | CompiledEnv:
         return make_envs(self._factory, self._config.num_envs, self._config.env_workers, self._time_limit)
 
     def for_evaluation(self) -> Envs | CompiledEnv:
         """One environment for each worker, so that none is stepped while it waits for a slower episode's end."""
         workers = min(self._config.env_workers, self._config.num_envs, self._config.eval_episodes)
-        return make_envs(self._factory, max(workers, 1), workers, self._time_limit)
+        return make_envs(self.evaluation_factory, max(workers, 1), workers, self._time_limit)
 
 
 def naming_factory(config: Config, env_fn: EnvFactory | None) -> tuple[Config, tuple[str, ...]]:
