@@ -47,10 +47,10 @@ def _sync(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Yields a temporary name to write to, then syncs it and renames it over `path`."""
+def replacing(path: PathLike, temporary: Path | None = None) -> Iterator[Path]:
+    """Yields a temporary name to write to, by default a hidden one, then syncs it and renames it over `path`."""
     target = Path(path)
-    temporary = target.with_name(f".{target.name}.partial")
+    temporary = temporary or target.with_name(f".{target.name}.partial")
     try:
         yield temporary
         _sync(temporary)
@@ -60,9 +60,9 @@ def replacing(path: PathLike) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def write_json(path: PathLike, content: Any) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+def write_json(path: PathLike, content: Any, temporary: Path | None = None) -> None:
+    with replacing(path, temporary) as partial:
+        partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
 def read_text(path: PathLike, limit: int = MAX_TEXT_BYTES) -> str:

@@ -1,0 +1,105 @@
+"""One episode's video and its metadata. Whatever goes wrong is logged: a video is not worth stopping for."""
+
+import atexit
+import contextlib
+import logging
+import math
+import secrets
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ..utils.errors import one_line
+from ..utils.files import replacing, write_json
+from .monitor_tools import Stats, file_name
+from .video_encoder import VideoEncoder, VideoOptions, check_frame
+
+VIDEO_SUFFIX, METADATA_SUFFIX = ".video.mp4", ".metadata.json"
+
+_log = logging.getLogger(__name__)
+
+
+class EpisodeVideo:
+    """Records the current episode of `stats` from `render()`. Without `render`, it is closed from the start."""
+
+    def __init__(
+        self,
+        render: Callable[[], Any] | None,
+        stats: Stats,
+        folder: Path,
+        prefix: str,
+        options: VideoOptions,
+        metadata: dict[str, Any],
+    ) -> None:
+        self.closed, self.broken = render is None, False
+        self.encoder: VideoEncoder | None = None
+        self.problem: str | None = None
+        self._render, self._stats, self._options, self._metadata = render, stats, options, metadata
+        if not self.closed:
+            self._stem = folder / file_name(prefix, f"ep{stats.episodes:06}")
+            self._partial = Path(f"{self._stem}.{secrets.token_hex(4)}.partial")  # monitors may share a directory
+            atexit.register(self.close)  # many scripts never close their environment
+
+    def capture(self) -> None:
+        if self._render is not None and not (self.closed or self.broken):
+            with self._breaking_on_error():
+                self._encode_image_frame(self._render())
+
+    def _encode_image_frame(self, frame: Any) -> None:
+        with self._breaking_on_error():
+            if self.encoder is None:
+                check_frame(frame)
+                self._partial.parent.mkdir(parents=True, exist_ok=True)
+                self.encoder = VideoEncoder(self._partial, frame.shape, self._options)
+            self.encoder.capture_frame(frame)
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        atexit.unregister(self.close)
+        stem = f"{self._stem}.{self._stats.start_steps}-{self._stats.steps}"
+        with self._breaking_on_error():
+            if self.encoder is not None and not self.broken:
+                with replacing(stem + VIDEO_SUFFIX, self._partial):
+                    self.encoder.close()
+        if self.broken:
+            self._discard(Path(stem + VIDEO_SUFFIX))
+        with self._breaking_on_error():
+            write_json(stem + METADATA_SUFFIX, self._describe(), self._partial)
+
+    def _discard(self, earlier_video: Path) -> None:
+        """An earlier video of this name goes too, as its metadata is about to be replaced."""
+        if self.encoder is not None:
+            with contextlib.suppress(Exception):
+                self.encoder.close()
+        for path in (self._partial, earlier_video):
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+    def _describe(self) -> dict[str, Any]:
+        stats, encoder = self._stats, self.encoder
+        size = {"width": encoder.width, "height": encoder.height} if encoder else {}
+        return {
+            **self._metadata,
+            "content_type": "video/mp4",
+            "encoder_version": encoder and encoder.version,
+            "video_info": self._options._asdict() | size,
+            "episode_info": {
+                "episode": stats.episodes,
+                "start_steps": stats.start_steps,
+                "end_steps": stats.steps,
+                "episode_length": stats.length,
+                "episode_rewards": stats.rewards if math.isfinite(stats.rewards) else None,
+            },
+            **({"broken": True, "error": self.problem} if self.broken else {}),
+        }
+
+    @contextlib.contextmanager
+    def _breaking_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not self.broken:
+                self.broken, self.problem = True, one_line(error)
+                _log.warning("the recording of episode %d is broken: %s", self._stats.episodes, self.problem)

@@ -1,0 +1,135 @@
+"""The monitor CSV's format, and its one writer."""
+
+import contextlib
+import fcntl
+import json
+import os
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..utils.errors import InputError
+from ..utils.files import Format
+
+MONITOR_FORMAT = Format("pathrl monitor", 1)
+"""Version 1 carries no stamp, as its first line is the one that other libraries read. A later version will."""
+
+COLUMNS = ("rewards", "length", "walltime")
+PLACES = 6
+
+_HEADER = ",".join(COLUMNS).encode()
+_LONGEST_LINE = 1 << 16
+
+_writers = weakref.WeakValueDictionary[tuple[int, int], "CsvWriter"]()
+"""This process's writers, by their file's device and inode."""
+os.register_at_fork(after_in_child=_writers.clear)
+
+
+def is_torn(last: Sequence[float] | None, before: Sequence[float] | None) -> bool:
+    """Whether a last line with no line ending was cut short. None stands for a line that is no row.
+
+    If only the time's digits were cut, it is mostly earlier than the time `before` it; if not, little is lost.
+    """
+    return last is None or (before is not None and last[-1] < before[-1])
+
+
+class CsvWriter:
+    """Starts `path` afresh or continues it, and keeps other processes out until it is closed.
+
+    An earlier writer of this process is closed, and marked as `displaced`.
+    """
+
+    def __init__(self, path: Path, t_start: float, env_id: str | None, append: bool) -> None:
+        self.path, self.t_start, self.displaced = path, t_start, False
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = path.open("a+b")
+        except OSError as error:
+            raise InputError(f"cannot write to {path}: {error.strerror}; choose another root_dir or prefix") from error
+        status = os.fstat(self._file.fileno())
+        self._identity = status.st_dev, status.st_ino
+        try:
+            continuing = append and self._adopt_header(env_id)
+            self._lock()
+            if continuing:
+                self._mend_last_line()
+            else:
+                self._file.truncate(0)
+                self._put(f"#{json.dumps({'t_start': t_start, 'env_id': env_id})}\n".encode() + _HEADER)
+        except BaseException:
+            self.close()
+            raise
+
+    @staticmethod
+    def in_use(path: Path) -> bool:
+        """By this process."""
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            return (status.st_dev, status.st_ino) in _writers
+        return False
+
+    @property
+    def closed(self) -> bool:
+        return self._file.closed
+
+    def write(self, *row: float) -> None:
+        texts = (f"{round(number, PLACES) + 0:.{PLACES}f}".rstrip("0").rstrip(".") for number in row)  # + 0: no -0
+        self._put(",".join(texts).encode())
+
+    def close(self) -> None:
+        if _writers.get(self._identity) is self:
+            del _writers[self._identity]
+            fcntl.flock(self._file, fcntl.LOCK_UN)  # closing would leave it to any process forked since
+        self._file.close()
+
+    def _put(self, line: bytes) -> None:
+        self._file.write(line + b"\n")
+        self._file.flush()
+
+    def _lock(self) -> None:
+        if (earlier := _writers.get(self._identity)) is not None:
+            earlier.displaced = True
+            earlier.close()
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                f"another process is writing {self.path}; give each Monitor a prefix or a root_dir of its own"
+            ) from None
+        _writers[self._identity] = self
+
+    def _adopt_header(self, env_id: str | None) -> bool:
+        """Takes over the file's start time. False if the file ends before its header does."""
+        self._file.seek(0)
+        first, second = self._file.readline(_LONGEST_LINE), self._file.readline(_LONGEST_LINE)
+        if b'#{"t_start"'.startswith(first[:11]) and _HEADER.startswith(second) and not self._file.read(1):
+            return False
+        fix = "choose another root_dir or prefix"
+        try:
+            facts = json.loads(first.removeprefix(b"#"))
+            self.t_start, logged_id = float(facts["t_start"]), facts.get("env_id")
+        except (ValueError, TypeError, KeyError, RecursionError):
+            facts = None
+        if facts is None or second.rstrip() != _HEADER:
+            raise InputError(f"cannot append to {self.path}, which does not start as Monitor's files do; {fix}")
+        MONITOR_FORMAT.check(MONITOR_FORMAT.stamp | facts, self.path)
+        if logged_id and env_id and logged_id != env_id:
+            raise InputError(f"cannot append {env_id} to {self.path}, which is a log of {logged_id!r}; {fix}")
+        return True
+
+    def _mend_last_line(self) -> None:
+        size = self._file.seek(0, os.SEEK_END)
+        self._file.seek(max(size - _LONGEST_LINE, 0))
+        *_, before, last = b"", *self._file.read().split(b"\n")
+        if last and is_torn(_row(last), _row(before)):
+            self._file.truncate(size - len(last))
+        elif last:
+            self._put(b"")
+
+
+def _row(line: bytes) -> list[float] | None:
+    try:
+        numbers = [float(cell) for cell in line.split(b",")]
+    except ValueError:
+        return None
+    return numbers if len(numbers) == len(COLUMNS) else None
