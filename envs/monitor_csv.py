@@ -15,6 +15,8 @@ MONITOR_FORMAT = Format("pathrl monitor", 1)
 """Version 1 carries no stamp, as its first line is the one that other libraries read. A later version will."""
 
 COLUMNS = ("rewards", "length", "walltime")
+SHORT_COLUMNS = ("r", "l", "t")
+"""Stable-Baselines3's names for them."""
 PLACES = 6
 
 _HEADER = ",".join(COLUMNS).encode()

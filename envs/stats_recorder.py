@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..utils.files import PathLike
-from .monitor_csv import COLUMNS, PLACES, CsvWriter
+from .monitor_csv import COLUMNS, PLACES, SHORT_COLUMNS, CsvWriter
 from .monitor_tools import MonitorToolChain, Stats, checked_folder, checked_prefix, file_name
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ class EpisodeInfo(dict[str, Any]):
     """Also answers to `r`, `l` and `t`, which Stable-Baselines3 looks up in any `info["episode"]`."""
 
     def __missing__(self, key: str) -> Any:
-        return self[dict(zip("rlt", COLUMNS, strict=True))[key]]
+        return self[dict(zip(SHORT_COLUMNS, COLUMNS, strict=True))[key]]
 
 
 class StatsRecorder(MonitorToolChain):

@@ -27,18 +27,25 @@ def draw(section: Section) -> np.ndarray:
     labels = [f"{number}. {group.label}" for number, (group, _) in enumerate(drawn, start=1)]
     labels = [label if len(label) <= _LEGEND_WIDTH else f"{label[:_LEGEND_WIDTH]}…" for label in labels]
     columns = max(1, min(4, _LEGEND_WIDTH // (max(map(len, labels)) + 8)))
-    figure = Figure(figsize=(11, 6.8 + 0.22 * -(-len(drawn) // columns)), dpi=140, layout="constrained")
-    grid = figure.subplots(2, 2, sharex="col", sharey="row")
-    for row, (metric, name) in zip(grid, _ROWS.items(), strict=True):
+    runs = [run for group in section.groups for run in group.runs]
+    rows = {"train/return": "episode return"} if all(run.is_monitor for run in runs) else _ROWS
+    time_label = (
+        "wall time (seconds)" if any(run.is_monitor for run in runs) else "wall time after compilation (seconds)"
+    )
+    figure = Figure(
+        figsize=(11, 1.2 + 2.8 * len(rows) + 0.22 * -(-len(drawn) // columns)), dpi=140, layout="constrained"
+    )
+    grid = figure.subplots(len(rows), 2, sharex="col", sharey="row", squeeze=False)
+    for row, (metric, name) in zip(grid, rows.items(), strict=True):
         row[0].set_ylabel(name)
         for axes, against_time in zip(row, (False, True), strict=True):
             for group, colour in reversed(drawn):  # the best goes on top
                 _draw_curve(axes, group, colour, metric, against_time)
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(alpha=0.25)
-    for axes, name in zip(grid[1], ("environment steps", "wall time after compilation (seconds)"), strict=True):
+    for axes, name in zip(grid[-1], ("environment steps", time_label), strict=True):
         axes.set(xlabel=name, xlim=(0, None))
-    grid[1][0].xaxis.set_major_formatter(EngFormatter(sep=""))
+    grid[-1][0].xaxis.set_major_formatter(EngFormatter(sep=""))
     which = f"; the best {len(COLOURS)} of {len(section.groups)}" if len(section.groups) > len(COLOURS) else ""
     figure.suptitle(f"{section.env}: interquartile mean over seeds, with 95% intervals{which}", parse_math=False)
     handles = [Line2D([], [], color=colour, linewidth=2.5) for _, colour in drawn]

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...configs._schema import setting_text
-from .results import RunResult
+from .results import MONITOR_KEY, RunResult
 from .statistics import Estimate, estimate, interquartile_mean
 
 # These change neither what is learned nor how it is measured.
-_INCIDENTAL = ("seed", "checkpoint_every", "eval_every")
+_INCIDENTAL = ("seed", "checkpoint_every", "eval_every", "video")
 _MOST_POINTS = 100
 
 
@@ -79,7 +79,9 @@ def rank(results: Iterable[RunResult]) -> list[Section]:
 
 
 def _section(env: str, runs: Sequence[RunResult]) -> Section:
-    keys = _differing_keys(runs)
+    keys = _differing_keys([run for run in runs if not run.is_monitor])
+    if logs := sum(run.is_monitor for run in runs):
+        keys = list(dict.fromkeys([*(["algorithm"] if logs < len(runs) else []), *keys, MONITOR_KEY]))
     alike: dict[str, list[RunResult]] = {}
     for run in runs:
         alike.setdefault(json.dumps([run.settings.get(key) for key in keys], sort_keys=True), []).append(run)
@@ -96,7 +98,7 @@ def _standing(group: Group) -> tuple[float, ...]:
     """The survivors flatter a group that lost seeds, so it goes below those that lost none."""
     if group.score is None:
         return (math.inf,)
-    all_evaluations = [run.curves["eval/return"][1].mean() for run in group.counted if run.score is not None]
+    all_evaluations = [run.returns.mean() for run in group.counted if run.score is not None]
     return group.count("failed") > 0, -group.score.value, -interquartile_mean(all_evaluations)
 
 

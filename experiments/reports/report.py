@@ -1,4 +1,4 @@
-"""`report`: compares runs and sweeps."""
+"""`report`: compares runs, sweeps and monitor logs."""
 
 import dataclasses
 import os
@@ -32,13 +32,13 @@ class Comparison:
 
 
 def report(paths: PathLike | Iterable[PathLike], out: PathLike | None = None) -> Comparison:
-    """Writes report.html and report.png for runs, sweeps or folders of them.
+    """Writes report.html and report.png for runs, sweeps, monitor CSVs or folders of them.
 
-    They go to `out`: by default the one directory given, or `report` in the current one if there are several.
+    They go to `out`: by default the one directory given, or `report` in the current one otherwise.
     """
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not given:
-        raise InputError("there is nothing to report on; give the directories of runs or sweeps")
+        raise InputError("there is nothing to report on; give the directories of runs or sweeps, or monitor CSVs")
     sections = rank(read_results(given))
     if not sections:
         raise InputError(f"no run in {', '.join(map(str, given))} can be read; see the warnings above")
@@ -53,7 +53,8 @@ def report(paths: PathLike | Iterable[PathLike], out: PathLike | None = None) ->
         "report.html": page(sections, pictures).encode(errors="replace"),
         "report.png": pictures[0] if len(pictures) == 1 else as_png(pixels),
     }
-    folder = RunDirectory(out if out is not None else given[0] if len(given) == 1 else "report").path
+    is_one_directory = len(given) == 1 and RunDirectory(given[0]).path.is_dir()
+    folder = RunDirectory(out if out is not None else given[0] if is_one_directory else "report").path
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in files.items():

@@ -1,4 +1,4 @@
-"""Finds runs and reads what a report needs from them. Nothing that a run names is imported."""
+"""Finds runs and monitor logs, and reads what a report needs from them. Nothing that a run names is imported."""
 
 import dataclasses
 import warnings
@@ -15,10 +15,17 @@ from ...utils.files import PathLike
 from ..clock import read_clock
 from ..metrics_log import finite_number, read_points
 from ..run_directory import RunDirectory, Status
+from .monitor_files import MonitorLog, is_monitor_name, read_monitor_file
+from .monitor_runs import MonitorRun, monitor_runs
 
 METRICS = ("eval/return", "train/return")
 
+MONITOR_KEY = "monitor"
+"""The setting that names a monitor log, which has no others to be told apart by."""
+SCORED_EPISODES = 100
+
 _DEEPEST = 3
+_WANTED = "give the directory of a run or of a sweep, or a monitor CSV"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,40 +37,62 @@ class RunResult:
     status: Status
     curves: dict[str, np.ndarray]
     clock: np.ndarray
+    is_monitor: bool = False
+
+    @property
+    def returns(self) -> np.ndarray:
+        """What it is judged by: its evaluations, or a monitor's episodes."""
+        return self.curves["train/return" if self.is_monitor else "eval/return"][1]
 
     @property
     def score(self) -> float | None:
-        """The latest evaluation; a failed run has none."""
-        returns = self.curves["eval/return"][1]
-        return float(returns[-1]) if len(returns) and self.status != "failed" else None
+        """The latest evaluation, or the mean of a monitor's latest episodes. A failed run has none."""
+        latest = self.returns[-SCORED_EPISODES if self.is_monitor else -1 :]
+        return float(latest.mean()) if len(latest) and self.status != "failed" else None
 
 
 def read_results(paths: Iterable[PathLike]) -> list[RunResult]:
-    """Each path is a run, a sweep or a folder of them. A run found inside one is skipped if it cannot be read."""
+    """Each path is a run, a sweep, a monitor CSV or a folder of them. What a folder holds is skipped if unreadable."""
     results: dict[Path, RunResult] = {}
+    logs: dict[Path, MonitorLog] = {}
     for path in paths:
         given = RunDirectory(path).path
-        if not given.is_dir():
-            raise InputError(f"{given} is not a directory; give the directory of a run or of a sweep")
-        if not (found := list(_find_runs(given, _DEEPEST))):
-            raise InputError(f"{given} holds no run; give the directory of a run or of a sweep")
-        for folder in found:
+        if not (given.is_dir() or given.is_file()):
+            raise InputError(f"{given} is not a directory or a file; {_WANTED}")
+        if not (found := [given] if given.is_file() else list(_find(given, _DEEPEST))):
+            raise InputError(f"{given} holds no run and no monitor.csv; {_WANTED}")
+        for place in found:
             try:
-                results[folder.resolve()] = _read(RunDirectory(folder))
+                if place.is_file():
+                    logs[place.resolve()] = read_monitor_file(place)
+                else:
+                    results[place.resolve()] = _read(RunDirectory(place))
             except InputError as error:
-                if folder == given:
+                if len(found) == 1 and (place == given or place.is_file()):
                     raise
                 warnings.warn(f"left out of the report: {error}", stacklevel=2)
-    return list(results.values())
+    return [*results.values(), *map(_from_monitor, monitor_runs(logs.values()))]
 
 
-def _find_runs(folder: Path, depth: int) -> Iterator[Path]:
-    if RunDirectory(folder).config.is_file():
+def _find(folder: Path, depth: int) -> Iterator[Path]:
+    """Runs' directories, and the monitor CSVs outside them."""
+    run = RunDirectory(folder)
+    children = [child for child in sorted(folder.iterdir()) if not child.name.startswith(".")]
+    logs = [child for child in children if is_monitor_name(child.name) and child.is_file()]
+    if run.config.is_file() and (run.metrics.exists() or not logs):  # other libraries write a config.json too
         yield folder
-    elif depth:
-        for child in sorted(folder.iterdir()):
-            if child.is_dir() and not child.name.startswith("."):
-                yield from _find_runs(child, depth - 1)
+        return
+    yield from logs
+    for child in children if depth else ():
+        if child.is_dir():
+            yield from _find(child, depth - 1)
+
+
+def _from_monitor(run: MonitorRun) -> RunResult:
+    settings = {"env": run.env_id or "unnamed environment", MONITOR_KEY: run.name}
+    settings |= {} if run.seed is None else {"seed": run.seed}
+    curves = {"eval/return": _columns([]), "train/return": run.curve}
+    return RunResult(run.path, settings, "finished", curves, run.clock, is_monitor=True)
 
 
 def _read(run: RunDirectory) -> RunResult:

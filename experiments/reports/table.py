@@ -5,6 +5,7 @@ from typing import Any
 
 from ...configs._schema import setting_text
 from .groups import Group, Section
+from .results import SCORED_EPISODES
 
 
 def table_cells(section: Section) -> list[list[str]]:
@@ -44,6 +45,9 @@ def table_rows(section: Section) -> list[dict[str, Any]]:
 
 
 def _note(group: Group) -> str:
+    if group.runs[0].is_monitor:
+        episodes = min(max(len(run.returns) for run in group.runs), SCORED_EPISODES)
+        return {0: "no episodes", 1: "1 logged episode"}.get(episodes, f"last {episodes} logged episodes")
     return ", ".join(f"{group.count(status)} {status}" for status in ("failed", "unfinished") if group.count(status))
 
 
