@@ -6,9 +6,9 @@
       Trains every combination, and ranks them. The same command again does only what is left.
   pathrl --config=NAME|FILE --search=KEY=[log:]LOW..HIGH [--search=...] [--sweep=seed=0..2] [--trials=N]
       Lets Optuna choose the settings to try.
-  pathrl report DIR [DIR ...] [--out=DIR]
-      Compares runs and sweeps in a table, a picture and a page.
-  pathrl eval --workdir=DIR [--episodes=N] [--checkpoint=latest|best] [--seed=N] [--trust]
+  pathrl report PATH [PATH ...] [--out=DIR]
+      Compares runs, sweeps and monitor CSVs in a table, a picture and a page.
+  pathrl eval --workdir=DIR [--episodes=N] [--checkpoint=latest|best] [--seed=N] [--video] [--trust]
       Plays a saved policy. The last line of output is JSON.
   pathrl configs [NAME]
       Lists the packaged configs, or one config's keys and values.
@@ -60,10 +60,11 @@ def _define_flags() -> flags.FlagValues:
     flags.DEFINE_string("trials", None, "search: how many settings to try. By default, 20.", values)
     flags.DEFINE_string("jobs", None, "sweep: the most worker processes. By default, one for each core.", values)
     flags.DEFINE_string("width", None, "sweep: the most members in one vmap. By default, as many as fit.", values)
-    flags.DEFINE_string("out", None, "report: where to write. By default, the one DIR given, or ./report.", values)
+    flags.DEFINE_string("out", None, "report: where to write. By default, the one folder given, or ./report.", values)
     flags.DEFINE_string("episodes", None, "eval: how many episodes. By default, the run's eval_episodes.", values)
     flags.DEFINE_enum("checkpoint", "latest", ["latest", "best"], "eval: which policy to play.", values)
     flags.DEFINE_string("seed", None, "eval: the episodes' seed. By default, the run's.", values)
+    flags.DEFINE_bool("video", False, "eval: record the episodes in the run's videos/.", values)
     flags.DEFINE_bool("trust", False, "eval: import the modules that the run names.", values)
     flags.DEFINE_bool("help", False, "Show this text.", values, short_name="h")
     flags.DEFINE_bool("version", False, "Show pathrl's version.", values)
@@ -115,7 +116,7 @@ def _print_comparison(comparison: "pathrl.Comparison | None", **facts: Any) -> N
 def _evaluate(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
     if not values.workdir:
         raise InputError("--workdir is missing; give the directory of the run to evaluate")
-    options = {"checkpoint": values.checkpoint, "seed": values.seed, "trust": values.trust}
+    options = {"checkpoint": values.checkpoint, "seed": values.seed, "trust": values.trust, "video": values.video}
     print(json.dumps(pathrl.evaluate(values.workdir, values.episodes, **options)))
 
 
@@ -135,7 +136,7 @@ class _Command(NamedTuple):
 _COMMANDS = {
     "train": _Command(_train, ("config", "workdir", "sweep", "search", "trials", "jobs", "width")),
     "report": _Command(_report, ("out",), takes_overrides=False, most_arguments=sys.maxsize),
-    "eval": _Command(_evaluate, ("workdir", "episodes", "checkpoint", "seed", "trust"), takes_overrides=False),
+    "eval": _Command(_evaluate, ("workdir", "episodes", "checkpoint", "seed", "trust", "video"), takes_overrides=False),
     "configs": _Command(_list_configs, (), most_arguments=1),
 }
 
@@ -165,7 +166,8 @@ def _run(arguments: Sequence[str]) -> None:
     stray += [f"--config.{key}" for key in overrides if not command.takes_overrides]
     stray += words[command.most_arguments :]
     if stray:
-        fix = "write --config.seed" if (name, stray[0]) == ("train", "--seed") else "see pathrl --help"
+        is_setting = name == "train" and stray[0] in ("--seed", "--video")
+        fix = f"write --config.{stray[0][2:]}" if is_setting else "see pathrl --help"
         raise InputError(f"{name} does not take {stray[0]}; {fix}")
     command.run(values, overrides, *words)
 

@@ -15,7 +15,9 @@ from ..trainers.policy import TrainedPolicy
 from ..utils.errors import InputError
 from ..utils.files import PathLike
 from .environments import ConfiguredEnvs
+from .progress import say
 from .run_directory import RunDirectory
+from .video import Camera
 
 __all__ = ["evaluate", "load_policy"]
 
@@ -33,11 +35,14 @@ def evaluate(
     seed: int | None = None,
     env_fn: EnvFactory | None = None,
     trust: bool = False,
+    video: bool = False,
 ) -> dict[str, Any]:
     """Plays a saved policy, and returns `return_mean`, `return_std`, `returns`, `lengths`, `info` and `step`.
 
     `episodes` and `seed` default to the run's own. If the run's environment comes from a module of the user's,
     pass `env_fn`, or `trust=True` to let that module be imported.
+
+    With `video`, the same episodes are played again and recorded in the run's videos/, and `videos` lists the files.
     """
     directory = RunDirectory(workdir)
     given = {key: value for key, value in {"eval_episodes": episodes, "seed": seed}.items() if value is not None}
@@ -52,15 +57,17 @@ def evaluate(
         )
     if env_fn is not None and not config.env_fn:
         config = dataclasses.replace(config, env_kwargs={})  # they were meant for the registered constructor
-    with contextlib.closing(ConfiguredEnvs(config, env_fn).for_evaluation()) as envs:
+    environments = ConfiguredEnvs(config, env_fn)
+    with contextlib.closing(environments.for_evaluation()) as envs:
         if envs.spaces != policy.spaces:
             raise InputError(f"the policy is for {policy.spaces}, not {envs.spaces}; use the run's environment")
+        camera = Camera(config, environments) if video else None
         if isinstance(envs, CompiledEnv):
             played = run_compiled_episodes(envs, policy, config.eval_episodes, config.seed, config.device)
         else:
             played = run_episodes(envs, policy, config.eval_episodes, config.seed) or []
     metrics, returns = episode_metrics("eval", played), [episode.total_reward for episode in played]
-    return {
+    result = {
         "return_mean": metrics["eval/return"],
         "return_std": statistics.pstdev(returns),
         "returns": returns,
@@ -68,3 +75,7 @@ def evaluate(
         "info": {name.removeprefix("eval/info/"): x for name, x in metrics.items() if name.startswith("eval/info/")},
         "step": step,
     }
+    if camera is not None:
+        say(f"recording {sum(episode.length + 1 for episode in played):,} frames")
+        result["videos"] = list(map(str, camera.record(directory.path, policy, step, config.seed, len(played))))
+    return result

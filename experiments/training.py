@@ -22,6 +22,7 @@ from .loop import TrainingLoop
 from .progress import ProgressDisplay, say
 from .run import Run
 from .run_directory import RunDirectory
+from .video import Camera, has_video
 
 __all__ = ["Result", "train"]
 
@@ -51,12 +52,13 @@ def train(
         callbacks: each is called with a `Report` after every update.
 
     Raises:
-        InputError: a setting is wrong, or the directory holds another run.
+        InputError: a setting is wrong, the directory holds another run, or `config.video` cannot be honoured.
         RunError: a number became non-finite or a worker died. The last checkpoint is left as it was.
         KeyboardInterrupt, SystemExit: after saving, on Ctrl-C and on SIGTERM.
     """
     started = time.perf_counter()
     config, ignored = naming_factory(config, env_fn)
+    ignored += ("video",)  # it changes nothing that is learned, so it may be switched on later
     listed = list(callbacks) if isinstance(callbacks, Iterable) else None
     if listed is None or not all(map(callable, listed)):
         raise InputError(f"callbacks={callbacks!r} is not allowed; pass a list of functions")
@@ -66,18 +68,31 @@ def train(
         summary = directory.summary_if_reached(config.total_steps)
         if summary and directory.checkpoints.path("latest").exists():
             say(f"{directory.path} is already at step {summary['steps']:,}; raise total_steps to extend it")
-            return Result(directory.path, summary, directory.checkpoints.load_policy("latest")[0])
+            result = Result(directory.path, summary, directory.checkpoints.load_policy("latest")[0])
+            if config.video and not has_video(directory.path, summary["steps"], config.seed):
+                _record(Camera(config, ConfiguredEnvs(config, env_fn)), result, config.seed)
+            return result
     # The painter comes first, so that it loads while the environment's library does.
     with (
         contextlib.closing(Curve()) as curve,
-        Drivers(config, ConfiguredEnvs(config, env_fn)).driver([config]) as driver,
+        Drivers(config, environments := ConfiguredEnvs(config, env_fn)).driver([config]) as driver,
     ):
+        camera = Camera(config, environments) if config.video else None
         # Nothing is written before this point, so bad input leaves no trace.
         directory = directory or RunDirectory.create_for(config)
         with directory.locked():
             directory.require_same_run(config, ignored)  # another process may have started one meanwhile
             run = Run(config, directory, driver.learners[0], started, listed)
-            return Result(directory.path, _execute(run, driver, curve), run.learner.policy)
+            result = Result(directory.path, _execute(run, driver, curve), run.learner.policy)
+    if camera is not None:
+        _record(camera, result, config.seed)
+    return result
+
+
+def _record(camera: Camera, result: Result, seed: int) -> None:
+    say("recording an episode")
+    for path in camera.record_final(result.workdir, result.policy, result.summary["steps"], seed):
+        say(f"recorded {path}")
 
 
 def _execute(run: Run, driver: Driver, curve: Curve) -> dict[str, Any]:

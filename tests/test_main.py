@@ -107,6 +107,7 @@ def test_a_terminal_gets_a_progress_bar():
         (["--config=ppo_cartpole", "--workdir=file"], "cannot write to file"),
         (["--config=ppo_cartpole", "--wokdir=a"], "did you mean 'workdir'"),
         (["--config=ppo_cartpole", "--seed=1"], "write --config.seed"),
+        (["--config=ppo_cartpole", "--video"], "write --config.video"),
         (["--config"], "--config"),
         (["--flagfile=absent"], "cannot read absent"),
         (["evl"], "did you mean 'eval'"),

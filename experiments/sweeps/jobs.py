@@ -16,6 +16,7 @@ from ..environments import ConfiguredEnvs
 from ..loop import TrainingLoop
 from ..run import Run
 from ..run_directory import RunDirectory
+from ..video import Camera
 from .members import Member
 
 _SECONDS_BETWEEN_REPORTS = 0.25
@@ -56,6 +57,7 @@ class JobRunner:
     def __init__(self) -> None:
         self._curve = Curve()
         self._latest: tuple[str, Drivers] | None = None
+        self._cameras: dict[str, Camera] = {}
 
     def __call__(
         self, job: Job, should_stop: Callable[[], bool], progress: Progress, drivers: Drivers | None = None
@@ -74,7 +76,13 @@ class JobRunner:
             self._latest = job.kind, Drivers(job.members[0].config, job.environments)
         return self._latest[1]
 
+    def _camera_for(self, job: Job) -> Camera | None:
+        if (config := job.members[0].config).video and job.kind not in self._cameras:
+            self._cameras[job.kind] = Camera(config, job.environments)
+        return self._cameras.get(job.kind)
+
     def _train(self, job: Job, should_stop: Callable[[], bool], progress: Progress, drivers: Drivers) -> None:
+        camera = self._camera_for(job)
         started, reported = time.perf_counter(), 0.0
         configs = [(member or job.members[0]).config for member in job.places]
         with drivers.driver(configs, job.width) as driver, contextlib.ExitStack() as locks:
@@ -103,6 +111,10 @@ class JobRunner:
             finished = [run for _, run in seated if run.finished]
             with ThreadPoolExecutor(min(usable_cores(), 1 + len(finished) // _CURVES_PER_PAINTER)) as threads:
                 list(threads.map(lambda run: run.conclude(self._curve), finished))
+            if camera is not None:
+                for run in finished:
+                    learner = run.learner
+                    camera.record_final(run.directory.path, learner.policy, learner.steps, run.config.seed, should_stop)
 
 
 def _describe(error: Exception) -> str:

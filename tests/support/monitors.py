@@ -31,14 +31,15 @@ class Painted(Counter):
         return self.canvas
 
 
-class Crashing(gymnasium.Wrapper):
-    """CartPole, with a renderer that kills its process once an episode is under way."""
+class Sketched(gymnasium.Wrapper):
+    """CartPole with a quick renderer, which kills its process after `crash_at` steps."""
 
-    def __init__(self):
+    def __init__(self, crash_at=None, modes=("rgb_array",)):
         super().__init__(gymnasium.make("CartPole-v1"))
+        self.crash_at, self.metadata = crash_at, {"render_modes": modes}
 
     def render(self):
-        if self.get_wrapper_attr("_elapsed_steps") > 2:
+        if self.get_wrapper_attr("_elapsed_steps") == self.crash_at:
             os._exit(9)
         return np.zeros((8, 8, 3), np.uint8)
 
