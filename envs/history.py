@@ -14,9 +14,13 @@ _FIRST_TRIM = 1024
 
 
 class ActionHistory:
-    """The actions of each environment's open episode, kept as one list of rows `[N, ...]`."""
+    """The actions of each environment's open episode, kept as one list of rows `[N, ...]`.
 
-    def __init__(self, space: ArraySpace, open_episodes: Sequence[Any]) -> None:
+    With `shared_bound`, `MAX_REPLAYED_STEPS` counts the steps of all the environments together.
+    """
+
+    def __init__(self, space: ArraySpace, open_episodes: Sequence[Any], shared_bound: bool = False) -> None:
+        self._most_rows = MAX_REPLAYED_STEPS // (len(open_episodes) if shared_bound else 1)
         longest = max(map(len, open_episodes))
         rows = np.zeros((longest, len(open_episodes), *space.shape), space.dtype)
         self._starts = [longest - len(actions) for actions in open_episodes]  # negative once forgotten
@@ -44,4 +48,4 @@ class ActionHistory:
         return np.array([row[index] for row in self._rows[start:]]) if self._replayable(start) else None
 
     def _replayable(self, start: int) -> bool:
-        return len(self._rows) - start <= MAX_REPLAYED_STEPS
+        return len(self._rows) - start <= self._most_rows

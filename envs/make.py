@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..utils.errors import InputError, one_line, suggest
 from ..utils.imports import import_extra, import_user_module, missing_extra
+from .atari import GameFactory, is_game, register_games
 from .base import Envs
+from .envpool_ids import PoolFactory
+from .from_envpool import EnvPoolEnvs, is_pool
 from .gymnasium_vector import GymnasiumVectorEnvs, is_vector_env
 from .serial import SerialEnvs
 
@@ -32,14 +35,31 @@ def factory_for_id(env_id: str, backend: str, kwargs: Mapping[str, Any], time_li
         from .from_brax import make_brax
 
         return functools.partial(make_brax, name, kwargs, time_limit)
+    if time_limit is not None:
+        kwargs = {**kwargs, "max_episode_steps": time_limit}
+    if backend == "envpool":
+        return PoolFactory(name, kwargs)
     registry = _import_backend(backend).envs.registry
-    versions = [spec for spec in registry.values() if spec.id.rpartition("-v")[0] == name]
-    spec = registry.get(name) or max(versions, key=lambda spec: spec.version, default=None)
+    if backend == "gymnasium" and _find_spec(registry, name) is None:
+        register_games(name)
+    spec = _find_spec(registry, name)
     if spec is None:
-        fix = suggest(name, registry, "use a registered id, or module:Id to import the module that registers it")
+        meant = f"ALE/{name}" if f"ALE/{name}" in registry else name
+        fix = suggest(meant, registry, "use a registered id, or module:Id to import the module that registers it")
         raise InputError(f"unknown {backend} environment {env_id!r}; {fix}")
-    limit = {} if time_limit is None else {"max_episode_steps": time_limit}
-    return functools.partial(_make_registered, backend, spec, {**kwargs, **limit})
+    make = functools.partial(_make_registered, backend, spec)
+    return GameFactory(spec, kwargs, make) if is_game(spec) else functools.partial(make, dict(kwargs))
+
+
+def _find_spec(registry: Mapping[str, Any], name: str) -> Any:
+    """A name without a version means the latest."""
+    versions = [spec for spec in registry.values() if spec.id.rpartition("-v")[0] == name]
+    return registry.get(name) or max(versions, key=lambda spec: spec.version, default=None)
+
+
+def clips_rewards(factory: EnvFactory) -> bool:
+    """Whether training on the factory's environments should see only the sign of each reward."""
+    return isinstance(factory, GameFactory | PoolFactory) and factory.clip_rewards
 
 
 def _import_backend(backend: str) -> Any:
@@ -62,9 +82,15 @@ def _make_registered(backend: str, spec: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def make_envs(
-    factory: EnvFactory, num_envs: int, workers: int = 0, time_limit: int | None = None
+    factory: EnvFactory, num_envs: int, workers: int = 0, time_limit: int | None = None, evaluating: bool = False
 ) -> "Envs | CompiledEnv":
     """`num_envs` environments, the members of the vector environment that `factory` returns, or its pure JAX one."""
+    is_pool_id = isinstance(factory, PoolFactory)
+    if workers and is_pool_id:
+        raise InputError(
+            f"env_workers={workers} does not go with EnvPool, which has its own threads; "
+            "set env_workers=0, and env_kwargs.num_threads to choose how many"
+        )
     if workers:
         from .workers import WorkerEnvs
 
@@ -73,6 +99,8 @@ def make_envs(
     first = factory()
     if _pure_kind(first):
         return _compiled(first, time_limit)
+    if is_pool(first):
+        return EnvPoolEnvs(first, num_envs if is_pool_id else None, time_limit, evaluating)
     if is_vector_env(first):
         return adopt(first, time_limit)
     return SerialEnvs([first, *(factory() for _ in range(num_envs - 1))], time_limit)
@@ -112,6 +140,8 @@ def adopt(env: Any, time_limit: int | None = None) -> Envs:
     """`Envs` over a live environment, single or vector."""
     if _pure_kind(env):
         raise InputError("a pure JAX environment needs the compiled driver; pass its factory to pathrl.train")
+    if is_pool(env):
+        return EnvPoolEnvs(env, time_limit=time_limit)
     if not is_vector_env(env):
         return SerialEnvs([env], time_limit)
     if time_limit is not None:

@@ -9,6 +9,7 @@ from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from ..utils.errors import InputError
 from ..utils.trees import Tree
+from .atari import emulator_state, restore_emulator
 from .spaces import read_spaces
 
 
@@ -44,12 +45,16 @@ class SingleEnv:
         self._cut_at = min(filter(None, (time_limit, wrapper_limit)), default=None)
         self._steps = 0
         self.episode_start: dict[str, Tree] = {}
-        """The last seed given, and `np_random`'s state from before the last reset unless that took the seed."""
+        """The last seed given, and the random states from before the last reset unless that took the seed."""
 
     def reset(self, seed: int | None = None) -> Any:
         self._steps = 0
         if seed is None:
-            self.episode_start = {"seed": self.episode_start["seed"], "random": _get_state(self._generator())}
+            self.episode_start = {
+                "seed": self.episode_start["seed"],
+                "random": _get_state(self._generator()),
+                "emulator": emulator_state(self.env),
+            }
             return self._observation_of(self.env.reset())
         self.episode_start = {"seed": seed}
         observation = self._seeded_reset(seed)
@@ -67,10 +72,12 @@ class SingleEnv:
         return (result[0], result[1], result[2], True, result[4]) if self._steps == self._cut_at else result
 
     def replay(self, start: Mapping[str, Tree], actions: np.ndarray) -> Any:
-        """The observation that `actions` lead to from an `episode_start`; None if the episode ends on the way."""
+        """The observation that `actions` lead to from an `episode_start`; None if they cannot be replayed."""
         observation = self.reset(start["seed"])
         if "random" in start:
             _set_state(self._generator(), start["random"])
+            if not restore_emulator(self.env, start.get("emulator")):
+                return None
             observation = self.reset()
         for action in actions.copy():
             observation, _, terminated, truncated, _ = self.step(action)

@@ -3,11 +3,14 @@
 import dataclasses
 import functools
 import inspect
+import math
 from typing import Any
 
 from ..configs._schema import Config, RunSettings
 from ..envs.base import Envs
-from ..envs.make import EnvFactory, factory_for_id, make_envs
+from ..envs.clipping import ClippedRewards
+from ..envs.envpool_ids import PoolFactory
+from ..envs.make import EnvFactory, clips_rewards, factory_for_id, make_envs
 from ..envs.pure import CompiledEnv
 from ..utils.errors import InputError
 from ..utils.imports import import_reference, reference_to
@@ -36,12 +39,17 @@ class ConfiguredEnvs:
         return self._factory
 
     def for_training(self) -> Envs | CompiledEnv:
-        return make_envs(self._factory, self._config.num_envs, self._config.env_workers, self._time_limit)
+        envs = make_envs(self._factory, self._config.num_envs, self._config.env_workers, self._time_limit)
+        return ClippedRewards(envs) if clips_rewards(self._factory) and not isinstance(envs, CompiledEnv) else envs
 
     def for_evaluation(self) -> Envs | CompiledEnv:
-        """One environment for each worker, so that none is stepped while it waits for a slower episode's end."""
-        workers = min(self._config.env_workers, self._config.num_envs, self._config.eval_episodes)
-        return make_envs(self.evaluation_factory, max(workers, 1), workers, self._time_limit)
+        """Only as many environments as run in parallel: each is stepped until the slowest episode ends."""
+        num_envs, episodes = self._config.num_envs, self._config.eval_episodes
+        workers = min(self._config.env_workers, num_envs, episodes)
+        width = max(workers, 1)
+        if isinstance(self._factory, PoolFactory):
+            width = math.ceil(episodes / math.ceil(episodes / num_envs))  # the narrowest that adds no round
+        return make_envs(self.evaluation_factory, width, workers, self._time_limit, evaluating=True)
 
 
 def naming_factory(config: Config, env_fn: EnvFactory | None) -> tuple[Config, tuple[str, ...]]:

@@ -25,7 +25,7 @@ from .metrics_log import finite_number
 
 Status: TypeAlias = Literal["finished", "failed", "unfinished"]
 
-_PACKAGES = ("jax", "jaxlib", "optax", "numpy", "gymnasium", "gym", "mujoco", "gymnax", "brax")
+_PACKAGES = ("jax", "jaxlib", "optax", "numpy", "gymnasium", "gym", "mujoco", "gymnax", "brax", "ale-py", "envpool")
 
 
 class RunDirectory:
