@@ -32,6 +32,14 @@ def ppo_settings(env, num_envs, rollout_steps, epochs, batch_size, total_steps):
     return {"env": env, "num_envs": num_envs, "total_steps": total_steps, **agent, **LIKE_THE_PEERS}
 
 
+def dqn_settings(num_envs, buffer_size=50_000):
+    """CartPole, with a batch of 32 every 4 steps. The peers have no double targets by default, or none at all."""
+    agent = {"rollout_steps": 4 // num_envs, "batch_size": 32, "buffer_size": buffer_size, "warmup_steps": 100}
+    agent |= {"target_period": 500, "learning_rate": 1e-3, "double": False}
+    run = {"env": "CartPole-v1", "num_envs": num_envs, "total_steps": 50_000}
+    return run | {f"agent.{key}": value for key, value in agent.items()}
+
+
 def install_peers(venv, requirements, *more):
     """The Python of an environment under benchmarks/ that has these packages. pip compiles their bytecode."""
     folder, wanted = ROOT / "benchmarks" / venv, "\n".join([(PEERS / requirements).read_text(), *more])

@@ -1,4 +1,4 @@
-"""Times PPO on gymnax's CartPole beside rejax, which is installed on first use with the same JAX as pathrl's."""
+"""Times PPO and DQN on gymnax's CartPole beside rejax, which is installed on first use with pathrl's JAX."""
 
 import argparse
 import csv
@@ -13,6 +13,7 @@ from common import (
     LEAST_EVALUATION,
     PEERS,
     compile_bytecode,
+    dqn_settings,
     install_peers,
     machine,
     pathrl_command,
@@ -25,33 +26,35 @@ from common import (
 
 
 class Workload(NamedTuple):
-    """Rollouts of 128 steps, and 4 epochs of 4 minibatches."""
-
     device: str
+    algorithm: str
     seeds: int
-    num_envs: int
-    total_steps: int
+    settings: dict
     steady_target: float | None
     compile_target: float | None = None
 
-    @property
-    def settings(self):
-        return ppo_settings("CartPole-v1", self.num_envs, 128, 4, 32 * self.num_envs, self.total_steps)
+
+def ppo(num_envs, total_steps):
+    """Rollouts of 128 steps, and 4 epochs of 4 minibatches."""
+    return ppo_settings("CartPole-v1", num_envs, 128, 4, 32 * num_envs, total_steps)
 
 
 WORKLOADS = {
-    "cpu-one-seed": Workload("cpu", 1, 8, 204_800, 1.2, 1),
-    "cpu-16-seeds": Workload("cpu", 16, 8, 204_800, None),
-    "gpu-one-seed": Workload("gpu", 1, 8, 204_800, 1.5),
-    "gpu-1024-seeds": Workload("gpu", 1024, 8, 204_800, 1.5),
-    "gpu-4096-envs": Workload("gpu", 1, 4096, 52_428_800, 1.5),
+    "cpu-ppo": Workload("cpu", "ppo", 1, ppo(8, 204_800), 1.2, 1),
+    "cpu-ppo-16-seeds": Workload("cpu", "ppo", 16, ppo(8, 204_800), None),
+    "cpu-dqn": Workload("cpu", "dqn", 1, dqn_settings(4), 5),
+    "gpu-ppo": Workload("gpu", "ppo", 1, ppo(8, 204_800), 1.5),
+    "gpu-ppo-1024-seeds": Workload("gpu", "ppo", 1024, ppo(8, 204_800), 1.5),
+    "gpu-ppo-4096-envs": Workload("gpu", "ppo", 1, ppo(4096, 52_428_800), 1.5),
+    "gpu-dqn": Workload("gpu", "dqn", 1, dqn_settings(4), 2),
+    "gpu-dqn-256-seeds": Workload("gpu", "dqn", 256, dqn_settings(4), 2),
 }
 
 
 def time_pathrl(workload, folder, environment):
     """Steps a second summed over the seeds, compile seconds and whole seconds."""
     settings = workload.settings | LEAST_EVALUATION | {"env_backend": "gymnax", "device": workload.device}
-    command = pathrl_command("ppo", settings | {"checkpoint_every": 0}, folder / "run")
+    command = pathrl_command(workload.algorithm, settings | {"checkpoint_every": 0}, folder / "run")
     if workload.seeds == 1:
         summary, seconds = run(command, folder, **environment)
         return summary["steps_per_second"], summary["compile_seconds"], seconds
@@ -66,7 +69,7 @@ def time_pathrl(workload, folder, environment):
 
 
 def time_rejax(python, workload, folder, environment):
-    command = [python, PEERS / "rejax_ppo.py", json.dumps(workload.settings), str(workload.seeds)]
+    command = [python, PEERS / "rejax_run.py", workload.algorithm, json.dumps(workload.settings), str(workload.seeds)]
     summary, seconds = run(command, folder, **environment)
     return summary["steps_per_second"], summary["compile_seconds"], seconds
 

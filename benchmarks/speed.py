@@ -9,6 +9,7 @@ from common import (
     LEAST_EVALUATION,
     PEERS,
     compile_bytecode,
+    dqn_settings,
     install_peers,
     machine,
     pathrl_command,
@@ -30,6 +31,7 @@ class Workload(NamedTuple):
 WORKLOADS = {
     "ppo-cartpole": Workload("ppo", ppo_settings("CartPole-v1", 8, 128, 4, 256, 204_800), 4.5, 3.5),
     "ppo-halfcheetah": Workload("ppo", ppo_settings("HalfCheetah-v5", 1, 2048, 10, 64, 40_960), 7, 4),
+    "dqn-cartpole": Workload("dqn", dqn_settings(1), 7, 3.5),
     "awr-halfcheetah": Workload("awr_halfcheetah_paper", {"env": "HalfCheetah-v5", "total_steps": 60_000}, 2, None),
 }
 
@@ -38,9 +40,10 @@ def contenders(workload, peer_python):
     """For each name, a function from a scratch folder to a command, and that command's environment."""
     settings, ours = json.dumps(workload.settings), workload.settings | LEAST_EVALUATION | {"device": "cpu"}
     found = {"pathrl": (lambda folder: pathrl_command(workload.config, ours, folder / "run"), {})}
-    if workload.config == "ppo":
-        found["SBX"] = (lambda folder: [peer_python, PEERS / "ppo.py", "sbx", settings, folder], {})
-        name, command = "SB3", lambda folder: [peer_python, PEERS / "ppo.py", "sb3", settings, folder]
+    if workload.config in ("ppo", "dqn"):
+        script, given = [peer_python, PEERS / "sb3_run.py"], [workload.config, settings]
+        found["SBX"] = (lambda folder: [*script, "sbx", *given, folder], {})
+        name, command = "SB3", lambda folder: [*script, "sb3", *given, folder]
     else:
         name, command = "PyTorch loop", lambda folder: [peer_python, PEERS / "awr_torch.py", settings]
     # PyTorch is often faster on one thread with networks this small, so it gets both chances.

@@ -66,10 +66,11 @@ class ArraySpace:
         """Zeroed actions in a policy's units: choices `[*leading]`, or numbers `[*leading, size]`."""
         return np.zeros(leading, np.int32) if self.discrete else np.zeros((*leading, self.low.size), np.float32)
 
-    def action_converter(self, xp: Any = np) -> Callable[[Array], Array]:
+    def action_converter(self, xp: Any = np, rescale: bool = True) -> Callable[[Array], Array]:
         """From a policy's choices `[N]`, or its numbers `[N, size]` with bounds at ±1, to new actions `[N, *shape]`.
 
-        `xp` is the array library. It runs on every step, so whatever can be settled beforehand is.
+        Without `rescale`, numbers are only clipped. `xp` is the array library. It runs on every step, so whatever can
+        be settled beforehand is.
         """
         dtype, shape = self.dtype, (-1, *self.shape)
         if self.discrete:
@@ -78,7 +79,7 @@ class ArraySpace:
         low, high, whole = self.low.reshape(1, -1), self.high.reshape(1, -1), dtype.kind != "f"
         precision = np.promote_types(dtype, np.float32)
         centre, radius = (part.reshape(1, -1).astype(precision) for part in self.centre_and_radius)
-        rescale = centre.any() or (radius != 1).any()
+        rescale = rescale and bool(centre.any() or (radius != 1).any())
         recast = dtype != np.float32 or len(self.shape) != 1
         contiguous = {"order": "C"} if xp is np else {}
 

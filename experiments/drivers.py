@@ -12,7 +12,8 @@ from ..trainers.compilation import choose_devices, device_for_host, enable_compi
 from ..trainers.compiled_driver import CompiledDriver, CompiledPrograms
 from ..trainers.compiled_training import CompiledTraining
 from ..trainers.driver import Driver
-from ..trainers.host_driver import HostDriver, HostPrograms, HostTraining, make_collector
+from ..trainers.host_driver import HostDriver, make_collector, make_learner
+from ..trainers.host_learner import HostPrograms
 from ..trainers.placement import Placement
 from .environments import ConfiguredEnvs
 
@@ -64,9 +65,9 @@ class Drivers:
             (config,) = configs
             with contextlib.closing(self.environments.for_evaluation()) as eval_envs:
                 assert not isinstance(eval_envs, CompiledEnv)
-                driver = HostDriver(config.agent, envs, config.seed, config.device, programs=self._host_programs)
-                self._host_programs = driver.programs
-                yield HostTraining(driver, eval_envs, config.eval_episodes, config.seed)
+                learner = make_learner(config.agent, envs, config.seed, config.device, programs=self._host_programs)
+                self._host_programs = learner.programs
+                yield HostDriver(learner, eval_envs, config.eval_episodes, config.seed)
 
     @contextlib.contextmanager
     def _host_envs(self) -> Iterator[Envs | None]:

@@ -58,7 +58,7 @@ class Run:
         saved = directory.checkpoints.load("latest")
         if saved is not None:
             if "run" not in saved:
-                raise InputError(f"{directory.path} holds a checkpoint of AwrTrainer; choose another workdir")
+                raise InputError(f"{directory.path} holds a checkpoint of AwrTrainer, DQN or PPO; choose another workdir")
             learner.load_state_dict(saved)
             self.state = RunState(**saved["run"])
         elif directory.summary.exists():
@@ -104,13 +104,12 @@ class Run:
         if self.finished or self.holding or self.error:
             return None
         config, step = self.config, self.state.logged_step
-        periods = (1,) if self._callbacks else (config.eval_every, config.checkpoint_every)
-        multiples = [(step // every + 1) * every for every in periods if every]
-        return Goal(step, min([config.total_steps, *multiples]), self.state.schedule_steps)
+        multiples = [(step // every + 1) * every for every in (config.eval_every, config.checkpoint_every) if every]
+        return Goal(step, min([config.total_steps, *multiples]), self.state.schedule_steps, bool(self._callbacks))
 
     def take(self, advance: Advance, goal: Goal) -> None:
         rows, self.error = advance
-        if rows and rows[-1][0] >= goal.step:
+        if rows and (goal.one_row or rows[-1][0] >= goal.step):
             *rows, (_, self.state.unlogged_row) = rows
         self._write(rows)
 

@@ -37,7 +37,7 @@ def non_finite_step(what: str, env: int, episode_step: int, when: str) -> RunErr
 
 
 class Collector(abc.ABC):
-    """Records steps on a tape of `tape_length` steps for each environment; subclasses turn them into batches.
+    """Records steps on a tape of `tape_length` steps for each environment; subclasses pass them on.
 
     Collection can stop after any step, be saved, and go on as if it had not stopped.
     """
@@ -64,14 +64,6 @@ class Collector(abc.ABC):
     @abc.abstractmethod
     def ready(self) -> bool:
         """Whether enough has been collected for an update."""
-
-    @abc.abstractmethod
-    def blank_batch(self) -> PathBatch:
-        """Arrays with the shapes and dtypes of every batch to come."""
-
-    @abc.abstractmethod
-    def take_batch(self) -> tuple[PathBatch, int]:
-        """The batch, and how many of its steps (the last ones) are new. Valid until collection goes on."""
 
     @abc.abstractmethod
     def _end_path(self, end: EpisodeEnd) -> None:
@@ -197,7 +189,19 @@ class Collector(abc.ABC):
             self._begin_episode(index)
 
 
-class RolloutCollector(Collector):
+class BatchCollector(Collector):
+    """Hands its steps over as one batch for each update."""
+
+    @abc.abstractmethod
+    def blank_batch(self) -> PathBatch:
+        """Arrays with the shapes and dtypes of every batch to come."""
+
+    @abc.abstractmethod
+    def take_batch(self) -> tuple[PathBatch, int]:
+        """The batch, and how many of its steps (the last ones) are new. Valid until collection goes on."""
+
+
+class RolloutCollector(BatchCollector):
     """Fixed-horizon rollouts: each batch is one tape, `[num_envs, tape_length]`."""
 
     @property

@@ -43,7 +43,7 @@ __all__ = [
 MAX_SLOTS = 2**30
 """In all lanes together: positions are int32."""
 
-_TERMINATED, _TRUNCATED = 1, 2
+TERMINATED, TRUNCATED = 1, 2
 
 
 class Transitions(NamedTuple):
@@ -64,6 +64,35 @@ class Transitions(NamedTuple):
         """For `[B, T]` steps whose paths all end within their row."""
         mask, flags = self.mask.astype(jnp.float32), (self.terminated, self.truncated)
         return PathBatch(self.observations, self.actions, self.rewards, mask, *flags, self.next_observations)
+
+    def checked(self, lanes: int, observations: Tree, actions: Tree, leading: int) -> "Transitions":
+        """These steps `[lanes, T, ...]` in the dtypes of a buffer's arrays, whose rows start after `leading` axes.
+
+        A wrong shape would broadcast, and a wrong kind would lose fractions.
+        """
+        shape = np.shape(self.rewards)
+        if len(shape) != 2 or shape[0] != lanes:
+            raise InputError(f"the rewards have shape {shape}; give steps as [{lanes} lanes, T, ...]")
+
+        def convert(name: str, stored: Array, given: Array) -> Array:
+            wanted = (*shape, *stored.shape[leading:])
+            if given.shape != wanted:
+                raise InputError(f"{name} has shape {given.shape}; give {wanted}, to match the rewards and the buffer")
+            if not (jnp.issubdtype(stored.dtype, jnp.floating) or np.can_cast(given.dtype, stored.dtype)):
+                raise InputError(f"{name} is {given.dtype}, which the buffer's {stored.dtype} cannot hold; convert one")
+            return given.astype(stored.dtype)
+
+        flag, number = jax.ShapeDtypeStruct((), bool), jax.ShapeDtypeStruct((), np.float32)
+        mask = jnp.ones(shape, bool) if self.mask is None else self.mask
+        like = Transitions(observations, actions, number, flag, flag, observations, flag)
+        fields = []
+        for name, stored, given in zip(self._fields, like, self._replace(mask=mask), strict=True):
+            given = jnp.asarray(given) != 0 if stored is flag else given
+            given = jax.tree.map(jnp.asarray, given, is_leaf=lambda node: isinstance(node, list))
+            if (nesting := jax.tree.structure(given)) != (wanted := jax.tree.structure(stored)):  # type: ignore[operator]
+                raise InputError(f"{name} is nested as {nesting}; give {wanted}")
+            fields.append(jax.tree.map(functools.partial(convert, name), stored, given))
+        return Transitions(*fields)
 
 
 @jax.tree_util.register_dataclass
@@ -214,11 +243,11 @@ def paths(buffer: DeviceBuffer) -> Iterator[Path]:
                 jax.tree.map(lambda leaf, at=at: leaf[at], tree)
                 for tree, at in ((stored.observations, slots), ((stored.actions, stored.rewards), slots[:-1]))
             )
-            yield Path(observations, actions, rewards, bool(stored.ends[slots[-2]] == _TERMINATED))
+            yield Path(observations, actions, rewards, bool(stored.ends[slots[-2]] == TERMINATED))
 
 
 def _add(buffer: DeviceBuffer, lanes: Array, steps: Transitions) -> DeviceBuffer:
-    steps = _checked(buffer, len(lanes), steps)
+    steps = steps.checked(len(lanes), buffer.observations, buffer.actions, leading=2)
     length = steps.rewards.shape[1]
     most = (buffer.lane_size - buffer.max_path_steps) // 2  # so that a write never laps itself or the open path
     if length <= most:
@@ -231,33 +260,6 @@ def _add(buffer: DeviceBuffer, lanes: Array, steps: Transitions) -> DeviceBuffer
     return jax.lax.scan(lambda b, piece: (_write(b, lanes, piece), None), buffer, jax.tree.map(in_pieces, steps))[0]
 
 
-def _checked(buffer: DeviceBuffer, lanes: int, steps: Transitions) -> Transitions:
-    """`steps` in the buffer's own dtypes. A wrong shape would broadcast, and a wrong kind would lose fractions."""
-    shape = np.shape(steps.rewards)
-    if len(shape) != 2 or shape[0] != lanes:
-        raise InputError(f"the rewards have shape {shape}; give steps as [{lanes} lanes, T, ...]")
-
-    def convert(name: str, stored: Array, given: Array) -> Array:
-        wanted = (*shape, *stored.shape[2:])
-        if given.shape != wanted:
-            raise InputError(f"{name} has shape {given.shape}; give {wanted}, to match the rewards and the buffer")
-        if not (jnp.issubdtype(stored.dtype, jnp.floating) or np.can_cast(given.dtype, stored.dtype)):
-            raise InputError(f"{name} is {given.dtype}, which the buffer's {stored.dtype} cannot hold; convert one")
-        return given.astype(stored.dtype)
-
-    flag = jax.ShapeDtypeStruct(shape, bool)
-    mask = jnp.ones(shape, bool) if steps.mask is None else steps.mask
-    like = Transitions(buffer.observations, buffer.actions, buffer.rewards, flag, flag, buffer.observations, flag)
-    fields = []
-    for name, stored, given in zip(steps._fields, like, steps._replace(mask=mask), strict=True):
-        given = jnp.asarray(given) != 0 if stored is flag else given
-        given = jax.tree.map(jnp.asarray, given, is_leaf=lambda node: isinstance(node, list))
-        if (nesting := jax.tree.structure(given)) != (wanted := jax.tree.structure(stored)):  # type: ignore[operator]
-            raise InputError(f"{name} is nested as {nesting}; give {wanted}")
-        fields.append(jax.tree.map(functools.partial(convert, name), stored, given))
-    return Transitions(*fields)
-
-
 def _write(buffer: DeviceBuffer, lanes: Array, steps: Transitions) -> DeviceBuffer:
     real, rows = steps.mask, lanes[:, None]
     taken = jnp.cumsum(real, axis=1, dtype=jnp.int32)
@@ -268,7 +270,7 @@ def _write(buffer: DeviceBuffer, lanes: Array, steps: Transitions) -> DeviceBuff
     last = ended | (real & ((taken - origins[:, :-1]) % buffer.max_path_steps == 0))
     closed = jnp.cumsum(last, axis=1, dtype=jnp.int32)
     slots = buffer.head[rows] + taken - 1 + closed - last
-    ends = jnp.where(last, jnp.where(steps.terminated, _TERMINATED, _TRUNCATED), 0).astype(jnp.int8)
+    ends = jnp.where(last, jnp.where(steps.terminated, TERMINATED, TRUNCATED), 0).astype(jnp.int8)
     put = functools.partial(_put, rows, buffer.lane_size)
 
     def latest(old: Array, new: Array) -> Array:
@@ -297,7 +299,7 @@ def _end_paths(buffer: DeviceBuffer, lanes: Array, where: Array) -> DeviceBuffer
     buffer = dataclasses.replace(
         buffer,
         observations=put(buffer.observations, head, cut[:, None], finals),
-        ends=put(buffer.ends, head - 1, cut[:, None], jnp.int8(_TRUNCATED)),
+        ends=put(buffer.ends, head - 1, cut[:, None], jnp.int8(TRUNCATED)),
         path_starts=put(buffer.path_starts, _path_head(buffer)[rows] + 1, cut[:, None], (head + 1) % buffer.lane_size),
     )
     return _count_and_evict(buffer, lanes, 0, cut, jnp.where(cut, 0, buffer.open_steps[lanes]), most_evicted=1)
@@ -370,4 +372,4 @@ def _read(buffer: DeviceBuffer, lanes: Array, slots: Array, real: Array) -> Tran
         (buffer.observations, buffer.actions, buffer.rewards, buffer.ends), slots
     )
     following = take(buffer.observations, slots + 1)
-    return Transitions(observations, actions, rewards, ends == _TERMINATED, ends == _TRUNCATED, following, real)
+    return Transitions(observations, actions, rewards, ends == TERMINATED, ends == TRUNCATED, following, real)

@@ -14,7 +14,7 @@ from ..utils.pytrees import tree_where
 from ..utils.trees import Tree
 from . import device_buffer
 from .batch import PathBatch, batch_shape
-from .device_buffer import DeviceBuffer, Transitions
+from .device_buffer import Transitions
 
 Act = Callable[[Tree, Array], Array]
 """From observations `[N, ...]` and noise `[N, ...]` to actions in the policy's units."""
@@ -43,7 +43,7 @@ class Lanes(NamedTuple):
 class CollectorState(NamedTuple):
     lanes: Lanes
     key: Array
-    buffer: DeviceBuffer | None
+    buffer: Tree
 
 
 class Fault(NamedTuple):
@@ -69,6 +69,14 @@ class Tally(NamedTuple):
         total = jax.tree.map(jnp.add, self, later)
         return total._replace(fault=tree_where(self.fault.kind > 0, self.fault, later.fault))
 
+    def total(self) -> "Tally":
+        """From a tally `[T, N]` for each step."""
+        floats = {name: value for name, value in self.sums.items() if name != "length"}
+        steps, episodes, length = jnp.stack([self.steps, self.episodes, self.sums["length"]]).sum((1, 2), jnp.int32)
+        sums = dict(zip(floats, jnp.stack([*floats.values()]).sum((1, 2)), strict=True)) | {"length": length}
+        first = (self.fault.kind > 0).argmax()
+        return Tally(steps, episodes, sums, Fault(*(part.ravel()[first] for part in self.fault)))
+
 
 class Collected(NamedTuple):
     """The last `new_steps` steps of `batch` are new."""
@@ -79,36 +87,53 @@ class Collected(NamedTuple):
     tally: Tally
 
 
-class DeviceCollector(abc.ABC):
-    """Holds only static settings. `most_steps` bounds the steps of one `collect`."""
+class Drawn(NamedTuple):
+    """The randomness of `[T, N]` steps. `resets` holds their results if they were made ahead, or else their keys."""
+
+    noise: Array
+    step_keys: Array
+    resets: Tree
+
+
+class DeviceCollector:
+    """Holds only static settings. `most_steps` bounds the steps of a row of metrics, `batch_steps` an update's."""
 
     most_steps: int
+    batch_steps: int
 
     def __init__(self, env: CompiledEnv, num_envs: int, draw_noise: DrawNoise) -> None:
         self.env, self.num_envs, self._draw_noise = env, num_envs, draw_noise
 
     def init(self, key: Array) -> CollectorState:
-        key, keys = _draw_keys(key, self.num_envs)
+        key, keys = draw_keys(key, self.num_envs)
         return CollectorState(Lanes.starting(*jax.vmap(self.env.reset)(keys)), key, None)
 
-    @abc.abstractmethod
-    def collect(self, state: CollectorState, act: Act, active: Array, any_run: Callable[[Array], Array]) -> Collected:
-        """Steps until there is enough for an update. Unless `active`, the state stays as it is.
+    def end_paths(self, buffer: Tree) -> Tree:
+        """Truncates the buffer's open episodes."""
+        return device_buffer.end_paths(buffer)
 
-        `any_run(flag)` tells whether the flag is set in any of the runs that share a `vmap`.
-        """
+    def keys_for(self, length: int) -> int:
+        """How far `draw` moves the key."""
+        return 2 * length * self.num_envs + 1
 
-    def _run_block(
-        self, lanes: Lanes, key: Array, act: Act, length: int, wanted: Array = None
-    ) -> tuple[Lanes, Array, Transitions, Tally]:
-        """`[N, length]` steps. With `wanted`, they are masked out once finished episodes hold that many."""
-        env, shape = self.env, (length, self.num_envs)
-        noise_key, (key, keys) = key, _draw_keys(key, 2 * length * self.num_envs)
+    def draw(self, key: Array, length: int, blocks: int = 1) -> tuple[Array, Drawn]:
+        """The next key, and the randomness of `length` steps. The caller holds `blocks` of these at a time."""
+        shape = length, self.num_envs
+        following, keys = draw_keys(key, self.keys_for(length) - 1)
         resets, step_keys = keys.reshape(2, *shape, 2)
-        if ahead := env.state_bytes * length * self.num_envs <= _RESETS_AHEAD_BYTES:
-            resets = jax.vmap(jax.vmap(env.reset))(resets)
+        if self.env.state_bytes * blocks * length * self.num_envs <= _RESETS_AHEAD_BYTES:
+            resets = jax.vmap(jax.vmap(self.env.reset))(resets)
+        return following, Drawn(self._draw_noise(key, shape), step_keys, resets)
 
-        def one_step(carry: tuple[Lanes, Array], drawn: tuple[Array, Array, Tree]) -> tuple[Tree, Tree]:
+    def take_steps(
+        self, lanes: Lanes, drawn: Drawn, act: Act, wanted: Array = None
+    ) -> tuple[Lanes, Transitions, Tally]:
+        """`[N, T]` steps, and a tally `[T, N]` for each. With `wanted`, steps are masked out once finished episodes
+        hold that many.
+        """
+        env, shape, ahead = self.env, drawn.step_keys.shape[:2], isinstance(drawn.resets, tuple)
+
+        def one_step(carry: tuple[Lanes, Array], drawn: Drawn) -> tuple[Tree, Tree]:
             (lanes, wanted), (noise, step_keys, reset) = carry, drawn
             actions = act(lanes.observations, noise)
             outcome = jax.vmap(env.step)(step_keys, lanes.state, actions, lanes.lengths)
@@ -129,23 +154,45 @@ class DeviceCollector(abc.ABC):
             step = Transitions(lanes.observations, actions, outcome.reward, *flags, outcome.observation, real)
             return (following, wanted), (step, after.returns, after.lengths, outcome.info)
 
-        drawn = self._draw_noise(noise_key, shape), step_keys, resets
         (lanes, _), (steps, returns, lengths, info) = jax.lax.scan(one_step, (lanes, wanted), drawn)
-        steps = steps._replace(mask=jnp.ones(shape, bool) if wanted is None else steps.mask)
-        ended = steps.mask & (steps.terminated | steps.truncated)
-        taken, episodes, total_length = jnp.stack([steps.mask, ended, ended * lengths]).sum((1, 2), jnp.int32)
-        numbers = {"return": returns} | {f"info/{name}": value for name, value in info.items()}
-        sums = dict(zip(numbers, jnp.where(ended[None], jnp.stack([*numbers.values()]), 0).sum((1, 2)), strict=True))
-        tally = Tally(taken, episodes, sums | {"length": total_length}, _first_fault(steps, lengths))
-        return lanes, key, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), steps), tally
+        mask = jnp.ones(shape, bool) if wanted is None else steps.mask
+        ended = mask & (steps.terminated | steps.truncated)
+        numbers = {"return": returns, "length": lengths} | {f"info/{name}": value for name, value in info.items()}
+        sums = {name: jnp.where(ended, value, 0) for name, value in numbers.items()}
+        tallies = Tally(jnp.int32(mask), jnp.int32(ended), sums, _faults(steps._replace(mask=mask), lengths))
+        return lanes, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), steps._replace(mask=mask)), tallies
+
+    def blank_tally(self, *shape: int) -> Tally:
+        zero, nothing = jnp.zeros(shape, jnp.int32), jnp.zeros(shape, jnp.float32)
+        sums = {"length": zero} | dict.fromkeys(["return", *(f"info/{x}" for x in self.env.info_names)], nothing)
+        return Tally(zero, zero, sums, Fault(zero, zero, zero))
 
 
-class DeviceRolloutCollector(DeviceCollector):
+class DeviceBatchCollector(DeviceCollector, abc.ABC):
+    """Hands its steps over as one batch for each update."""
+
+    @abc.abstractmethod
+    def collect(self, state: CollectorState, act: Act, active: Array, any_run: Callable[[Array], Array]) -> Collected:
+        """Steps until there is enough for an update. Unless `active`, the state stays as it is.
+
+        `any_run(flag)` tells whether the flag is set in any of the runs that share a `vmap`.
+        """
+
+    def _run_block(
+        self, lanes: Lanes, key: Array, act: Act, length: int, wanted: Array = None
+    ) -> tuple[Lanes, Array, Transitions, Tally]:
+        key, drawn = self.draw(key, length)
+        lanes, steps, tallies = self.take_steps(lanes, drawn, act, wanted)
+        return lanes, key, steps, tallies.total()
+
+
+class DeviceRolloutCollector(DeviceBatchCollector):
     """Fixed-horizon rollouts `[num_envs, length]`."""
 
     def __init__(self, env: CompiledEnv, num_envs: int, draw_noise: DrawNoise, length: int) -> None:
         super().__init__(env, num_envs, draw_noise)
-        self._length, self.most_steps = length, length * num_envs
+        self._length = length
+        self.most_steps = self.batch_steps = length * num_envs
 
     def collect(self, state: CollectorState, act: Act, active: Array, any_run: Callable[[Array], Array]) -> Collected:
         lanes, key, steps, tally = self._run_block(state.lanes, state.key, act, self._length)
@@ -155,7 +202,7 @@ class DeviceRolloutCollector(DeviceCollector):
         return Collected(state, batch, jnp.int32(self.most_steps), tally)
 
 
-class DevicePathCollector(DeviceCollector):
+class DevicePathCollector(DeviceBatchCollector):
     """Collects until finished episodes hold `collect_steps` new steps. Open episodes carry over in the buffer."""
 
     def __init__(
@@ -183,8 +230,8 @@ class DevicePathCollector(DeviceCollector):
                 f"{num_envs} environments; raise it to at least {least * num_envs}, or lower num_envs or "
                 "max_episode_steps"
             )
-        self._batch_steps = buffer_size if keep else self.most_steps
-        self._rows = batch_shape(self._batch_steps, self._limit, padded) if padded else None
+        self.batch_steps = buffer_size if keep else self.most_steps
+        self._rows = batch_shape(self.batch_steps, self._limit, padded) if padded else None
 
     def init(self, key: Array) -> CollectorState:
         spaces, sizes = self.env.spaces, {"lane_size": self._lane_size, "max_path_steps": self._limit}
@@ -194,7 +241,6 @@ class DevicePathCollector(DeviceCollector):
         return super().init(key)._replace(buffer=buffer)
 
     def collect(self, state: CollectorState, act: Act, active: Array, any_run: Callable[[Array], Array]) -> Collected:
-        assert state.buffer is not None
         carried = state.buffer.open_steps
 
         def wanted(tally: Tally) -> Array:
@@ -202,19 +248,15 @@ class DevicePathCollector(DeviceCollector):
 
         def add_block(carry: tuple[CollectorState, Tally]) -> tuple[CollectorState, Tally]:
             (lanes, key, buffer), tally = carry
-            assert buffer is not None
             lanes, next_key, steps, block = self._run_block(lanes, key, act, self._block, wanted(tally))
             key = jnp.where(wanted(tally) > 0, next_key, key)
             return CollectorState(lanes, key, device_buffer.add_steps(buffer, steps)), tally.plus(block)
 
-        zero = jnp.int32(0)
-        sums = {"length": zero} | dict.fromkeys(["return", *(f"info/{x}" for x in self.env.info_names)], jnp.float32(0))
-        start = state, Tally(zero, zero, sums, Fault(zero, zero, zero))
+        start = state, self.blank_tally()
         # One condition for all runs: a condition of its own would make `vmap` copy each run's buffer every time round.
         state, tally = jax.lax.while_loop(lambda carry: any_run(wanted(carry[1]) > 0), add_block, start)
-        assert state.buffer is not None
         newest = carried + tally.steps // self.num_envs - state.buffer.open_steps
-        batch = device_buffer.to_batch(state.buffer, self._batch_steps, newest)
+        batch = device_buffer.to_batch(state.buffer, self.batch_steps, newest)
         if self._rows is not None:
             batch = _pad_rows(batch, *self._rows)
         if not self._keep:
@@ -222,14 +264,19 @@ class DevicePathCollector(DeviceCollector):
         return Collected(state, batch, tally.sums["length"], tally)
 
 
-def _draw_keys(key: Array, count: int) -> tuple[Array, Array]:
-    """The next key, and `count` keys `[count, 2]` that lie between the two.
+def key_after(key: Array, counts: Array) -> Array:
+    """The keys `[..., 2]` that lie `counts [...]` places on.
 
     Threefry is built so that consecutive keys give independent streams (Salmon et al., 2011), and counting is far
     cheaper to compile and to run than `jax.random.split`.
     """
-    low = key[1] + jnp.arange(1, count + 2, dtype=jnp.uint32)
-    keys = jnp.stack([key[0] + (low < key[1]), low], axis=1)
+    low = key[1] + jnp.uint32(counts)
+    return jnp.stack([key[0] + (low < key[1]), low], axis=-1)
+
+
+def draw_keys(key: Array, count: int) -> tuple[Array, Array]:
+    """The next key, and `count` keys `[count, 2]` that lie between the two."""
+    keys = key_after(key, jnp.arange(1, count + 2))
     return keys[-1], keys[:-1]
 
 
@@ -240,12 +287,11 @@ def finite_rows(tree: Tree, leading: int) -> Array:
     return jnp.isfinite(jnp.concatenate(floats or parts[:1], axis=-1)).all(-1)
 
 
-def _first_fault(steps: Transitions, lengths: Array) -> Fault:
-    """Of `[T, N]` steps."""
+def _faults(steps: Transitions, lengths: Array) -> Fault:
+    """Of each of `[T, N]` steps."""
     before, after = finite_rows(steps.observations, 2), finite_rows(steps.next_observations, 2)
     kinds = steps.mask * jnp.where(before & ~jnp.isfinite(steps.rewards), 1, jnp.where(before & after, 0, 2))
-    first = (kinds > 0).argmax()
-    return Fault(*map(jnp.int32, (kinds.ravel()[first], first % kinds.shape[1], (lengths - ~before).ravel()[first])))
+    return Fault(*map(jnp.int32, (kinds, jnp.indices(kinds.shape)[1], lengths - ~before)))
 
 
 def _pad_rows(packed: PathBatch, rows: int, length: int) -> PathBatch:

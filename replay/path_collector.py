@@ -9,7 +9,7 @@ from ..envs.base import Envs, EpisodeEnd
 from ..utils.errors import InputError, RunError
 from ..utils.trees import Tree, tree_concatenate, tree_map, tree_take
 from .batch import PathBatch, batch_shape, to_batch
-from .collector import Collector, DrawNoise
+from .collector import BatchCollector, DrawNoise
 from .replay_buffer import ReplayBuffer
 from .storage import allocate
 from .trajectory import Path
@@ -17,7 +17,7 @@ from .trajectory import Path
 _TAPE_LENGTH = 256
 
 
-class PathCollector(Collector):
+class PathCollector(BatchCollector):
     """Ready once finished episodes hold `collect_steps` new steps. Open episodes carry over.
 
     With `keep`, old paths stay in the buffer until they are evicted; without, each batch holds only new ones.

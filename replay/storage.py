@@ -53,8 +53,8 @@ def conform(name: str, storage: Tree, rows: Tree) -> Tree:
         kept = np.isfinite(result) == np.isfinite(given) if stored.dtype.kind == "f" else result == given
         if not kept.all():
             raise ValueError(
-                f"{given[~kept][0]} does not fit the buffer's {stored.dtype}, which the first path set; "
-                f"store every path as {given.dtype}"
+                f"{given[~kept][0]} does not fit the buffer's {stored.dtype}, which the first one set; "
+                f"store them all as {given.dtype}"
             )
         return result
 

@@ -12,34 +12,20 @@ from ..utils.arrays import Array, namespace
 from ..utils.masked import masked_variance
 from ..utils.normalizers import Moments, init_moments, update_moments
 from ..utils.returns import td_lambda_returns
-from ..utils.schedules import Schedule, decay
 from ..utils.settings import setting
 from ..utils.trees import Tree
-from .algorithm import AgentConfig, Progress
-from .descent import Optimizer, OptimizerName
+from .convolutions import choose_images
+from .distributions import EpsilonGreedy
 from .features import encode
-from .networks import Activation, dense, hidden_features, mlp
+from .network_config import MAX_COUNT, NetworkConfig
+from .networks import dense, hidden_features, layered
 from .policy import Policy, PolicyParams, Scaling
 from .samples import Samples, find_samples, flatten_steps, fold_chunks, gather, map_samples
 
-MAX_COUNT = 2**30
-"""The largest size or count that a setting may have: they are int32 under `jit`."""
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ActorCriticConfig(AgentConfig):
-    gamma: float = setting(0.99, "Discount.", traced=True, least=0, most=1)
-    learning_rate: float = setting(3e-4, "Step size; in AWR, the actor's.", traced=True, least=0)
-    schedule: Schedule = setting("constant", "How the learning rates change over `schedule_steps`.")
-    final_rate_fraction: float = setting(0.0, "Where a schedule ends, as a share of its start.", traced=True, least=0)
-    optimizer: OptimizerName = setting("adam", "Adam, or SGD with classical momentum.")
-    momentum: float = setting(0.9, "SGD's momentum, or Adam's first beta.", traced=True, least=0, below=1)
-    adam_epsilon: float = setting(1e-8, "Added to Adam's denominator.", traced=True, above=0)
-    max_grad_norm: float | None = setting(None, "Longer gradients are scaled to this norm.", traced=True, above=0)
-    batch_size: int = setting(256, "Samples in a minibatch.", least=1, most=2**24)
+class ActorCriticConfig(NetworkConfig):
     entropy_bonus: float = setting(0.0, "Weight of the policy's entropy.", traced=True, least=0)
-    hidden_sizes: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1, most=2**14)
-    activation: Activation = setting("tanh", "The hidden layers' nonlinearity.")
     actor_init_output_scale: float = setting(0.01, "The actor's output weights start within this of 0.", least=0)
     action_std: float = setting(1.0, "Box action noise, in units where the bounds are -1 and 1.", traced=True, above=0)
     learn_std: bool = setting(True, "Learn the noise, starting from `action_std`.")
@@ -49,18 +35,6 @@ class ActorCriticConfig(AgentConfig):
     )
     observation_clip: float | None = setting(None, "Clip network inputs to this size.", above=0)
     layout: Literal["packed", "padded"] = setting("packed", "How paths are laid out in a batch.")
-
-    @property
-    def decays_to_zero(self) -> bool:
-        return self.schedule != "constant" and self.final_rate_fraction == 0
-
-    def decayed(self, progress: Progress | None) -> Array:
-        """The schedule's factor, which is 1 at the start."""
-        return 1.0 if progress is None else decay(self.schedule, progress.fraction, self.final_rate_fraction)
-
-    def make_optimizer(self, learning_rate: Array, momentum: Array, progress: Progress | None) -> Optimizer:
-        rate = learning_rate * self.decayed(progress)
-        return Optimizer(self.optimizer, rate, momentum, self.adam_epsilon, self.max_grad_norm)
 
 
 class Normalizer(NamedTuple):
@@ -92,14 +66,27 @@ class ActorCritic:
     """
 
     def __init__(self, config: ActorCriticConfig, spaces: Spaces, shared: bool = False) -> None:
+        images = choose_images(spaces.observation, config.force_mlp)
+        if images == "scaled" and config.normalize_observations:
+            images = "raw"
         self.policy = Policy(
-            spaces, config.hidden_sizes, config.activation, config.actor_init_output_scale, config.observation_clip
+            spaces,
+            config.hidden_sizes,
+            config.activation,
+            config.actor_init_output_scale,
+            config.observation_clip,
+            images,
         )
+        assert not isinstance(self.policy.distribution, EpsilonGreedy)
         self.distribution = self.policy.distribution
-        sizes = (len(self.policy.ranges.centre), *config.hidden_sizes, 1)
-        self._critic = mlp(sizes[-2:] if shared else sizes, config.activation)
+        shapes = self.policy.kernel_shapes(1)
+        self._critic = layered(shapes[-1:] if shared else shapes, self.policy.nonlinearity)
+        self.chunk = 64 if images == "cnn" else 512  # samples to evaluate at a time
         self._shared, self._learn_std = shared, config.learn_std
-        self._normalize, self._normalizer_samples = config.normalize_observations, config.normalizer_samples
+        self._normalize, self._normalizer_samples = (
+            config.normalize_observations and images == "raw",
+            config.normalizer_samples,
+        )
 
     def init_params(self, actor_key: Array, critic_key: Array, action_std: Array) -> Tree:
         actor = {"network": self.policy.network.init(actor_key), "log_std": self.distribution.init_log_std(action_std)}
@@ -125,7 +112,7 @@ class ActorCritic:
         if not self._shared:
             return self.outputs(params["actor"], inputs), self.values(params, inputs)
         layers = params["actor"]["network"]
-        hidden = hidden_features(layers, inputs, self.policy.activation)
+        hidden = hidden_features(layers, inputs, self.policy.nonlinearity)
         return dense(layers[-1], hidden), self._critic.apply(params["critic"], hidden)[:, 0]
 
     def init_normalizer(self) -> Normalizer:
@@ -173,7 +160,7 @@ class ActorCritic:
             return value_scale * self.values(params, self.policy.inputs(scaling, observations))
 
         batch, shape = steps.batch, steps.batch.mask.shape
-        values = map_samples(value_of, steps.flat.observations, steps.samples)
+        values = map_samples(value_of, steps.flat.observations, steps.samples, self.chunk)
         final_values = map_samples(value_of, steps.flat.final_observations, steps.truncations, chunk=32)
         returns = td_lambda_returns(
             batch.rewards,

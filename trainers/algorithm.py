@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
+import numpy as np
 
 from ..envs.spaces import Spaces, read_spaces
-from ..replay.batch import PathBatch
 from ..utils.arrays import Array
+from ..utils.errors import InputError
 from ..utils.settings import Settings, setting
 from ..utils.trees import Tree
 from .policy import Policy, PolicyParams
@@ -21,11 +22,15 @@ __all__ = [
     "Policy",
     "PolicyParams",
     "Progress",
+    "Replay",
     "Rollouts",
+    "Sampling",
     "Update",
     "read_spaces",
     "setting",
 ]
+
+_MOST_ROUNDS_PER_ROW = 1024  # the compiled driver draws a whole row's noise ahead
 
 
 class Rollouts(NamedTuple):
@@ -51,8 +56,52 @@ class Paths(NamedTuple):
         return sizes | {"keep": self.keep, "padded": self.layout == "padded"}
 
 
+class Sampling(NamedTuple):
+    """The discount of n-step windows, and the exponents of priorities and of importance weights."""
+
+    gamma: Array
+    alpha: Array = 0.0
+    beta: Array = 0.0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Replay:
+    """A transition ring. Each round, every environment takes `steps` steps, and then come `gradient_steps` updates.
+
+    An update gets a `TransitionBatch`, and returns its errors `[B]` as feedback if the ring is `prioritized`. There
+    are none before `warmup_steps`. A row of metrics holds the means over about `log_every` steps, except those named
+    in `latest`. `sampling(config, fraction)` may read traced settings.
+    """
+
+    steps: int
+    gradient_steps: int
+    batch_size: int
+    buffer_size: int
+    sampling: Callable[[Any, Array], Sampling]
+    warmup_steps: int = 0
+    multi_step: int = 1
+    prioritized: bool = False
+    frame_stack: int = 1
+    log_every: int = 1000
+    latest: tuple[str, ...] = ()
+
+    def rounds_per_row(self, num_envs: int) -> int:
+        return min(-(-self.log_every // (self.steps * num_envs)), _MOST_ROUNDS_PER_ROW)
+
+    def require_room(self, num_envs: int) -> None:
+        least = num_envs * max(self.steps, self.multi_step + self.frame_stack)
+        if self.buffer_size < least:
+            raise InputError(
+                f"agent.buffer_size={self.buffer_size} is too small for {num_envs} environments with these rollout "
+                f"steps, n-step windows and frame stacks; raise it to at least {least}"
+            )
+
+
 class Progress(NamedTuple):
-    """`new_steps`: how many of the batch's steps, the last ones, are new. `fraction`: how far schedules have run."""
+    """`new_steps`: the steps collected since the last update, which are the last ones of a `PathBatch`.
+
+    `fraction`: how far schedules have run.
+    """
 
     new_steps: Array
     fraction: Array = 0.0
@@ -74,14 +123,14 @@ class Algorithm:
         init: `(config, key) -> state`.
         update: `(config, state, batch, progress) -> Update`.
         policy: how to act; `policy_params(state)` gives its parameters.
-        store: `(num_envs, time_limit) -> Rollouts | Paths`.
+        store: `(num_envs, time_limit) -> Rollouts | Paths | Replay`.
     """
 
     init: Callable[[Any, Array], Any]
-    update: Callable[[Any, Any, PathBatch, Progress], Update]
+    update: Callable[[Any, Any, Any, Progress], Update]
     policy: Policy
     policy_params: Callable[[Any], PolicyParams]
-    store: Callable[[int, int | None], Rollouts | Paths]
+    store: Callable[[int, int | None], Rollouts | Paths | Replay]
 
     def act(self, state: Any, observations: Tree, noise: Array = None, memory: Tree = ()) -> tuple[Array, Tree]:
         """`Policy.act` with this state's parameters."""
@@ -119,3 +168,9 @@ class AgentConfig(Settings, abc.ABC):
         config = object.__new__(cls)  # tracers cannot pass the checks, which the real values already have
         vars(config).update(static, **dict(zip(traced, leaves, strict=True)))
         return config
+
+
+def as_arrays(config: AgentConfig) -> AgentConfig:
+    """With 32-bit traced values, also where an environment has switched JAX to 64 bits."""
+    narrow = {float: np.float32, int: np.int32}
+    return jax.tree.map(lambda value: np.asarray(value, narrow.get(type(value))), config)

@@ -16,7 +16,6 @@ from ..utils.masked import masked_mean, masked_standardize
 from ..utils.settings import setting
 from ..utils.trees import Tree
 from .actor_critic import (
-    MAX_COUNT,
     ActorCritic,
     ActorCriticConfig,
     Normalizer,
@@ -26,6 +25,7 @@ from .actor_critic import (
 )
 from .algorithm import Algorithm, Paths, Progress, Update
 from .descent import Metrics, Optimizer, OptimizerName, descend
+from .network_config import MAX_COUNT
 from .networks import Activation
 from .policy import Scaling
 from .samples import ceil_divide

@@ -18,7 +18,7 @@ from ..utils.trees import Tree
 from .awr import AwrConfig
 from .checkpoints import Checkpoints
 from .evaluation import episode_metrics, run_episodes
-from .host_driver import HostDriver
+from .host_driver import BatchLearner, make_learner
 from .policy import TrainedPolicy
 
 __all__ = ["AwrTrainer"]
@@ -113,9 +113,10 @@ class AwrTrainer:
 
         self._seed = self._options.random_seed or 0
         with _constructor_names_in_errors():
-            self._driver = HostDriver(self._config, self._train_envs, self._seed, boundary=self._options.boundary)
-        assert isinstance(self._driver.collector, PathCollector)
-        self._collector = self._driver.collector
+            learner = make_learner(self._config, self._train_envs, self._seed, boundary=self._options.boundary)
+        assert isinstance(learner, BatchLearner)
+        assert isinstance(learner.collector, PathCollector)
+        self._learner, self._collector = learner, learner.collector
         self._total_opt_step = 0
         self._n_observations_seen = 0
         self._opt_sw: Any = None  # anything with add_scalar(name, value, step)
@@ -125,11 +126,11 @@ class AwrTrainer:
     @property
     def epoch(self) -> int:
         """How many epochs are done."""
-        return self._driver.updates
+        return self._learner.updates
 
     @property
     def policy(self) -> TrainedPolicy:
-        return self._driver.policy
+        return self._learner.policy
 
     @property
     def _replay_buffer(self) -> ReplayBuffer:
@@ -161,7 +162,7 @@ class AwrTrainer:
     def train_epoch(self, evaluate: bool = True) -> dict[str, float]:
         """Collects, updates, and evaluates and saves if they are due. Returns the epoch's metrics."""
         self._collect()
-        metrics = self._driver.learn()
+        metrics = self._learner.learn()
         self._total_opt_step += int(metrics["train/gradient_steps"])
         if evaluate and self._due(self._options.eval_every_n):
             metrics |= self.evaluate()
@@ -190,7 +191,7 @@ class AwrTrainer:
         if self._output_dir is None:
             raise InputError("there is nowhere to save; pass output_dir to AwrTrainer or to reset()")
         counters = {"total_opt_step": self._total_opt_step, "n_observations_seen": self._n_observations_seen}
-        Checkpoints(self._output_dir).save("latest", {**self._driver.state_dict(), "trainer": counters})
+        Checkpoints(self._output_dir).save("latest", {**self._learner.state_dict(), "trainer": counters})
 
     def reset(self, output_dir: PathLike | None = None) -> None:
         """Empties the buffer. With `output_dir`, saves there from now on, and first loads any checkpoint in it."""
@@ -200,7 +201,7 @@ class AwrTrainer:
     def _collect(self) -> None:
         before = self._collector.new_steps
         with _constructor_names_in_errors():
-            self._driver.collect()
+            self._learner.collect()
         self._n_observations_seen += self._collector.new_steps - before
 
     def _due(self, every: int) -> bool:
@@ -216,7 +217,7 @@ class AwrTrainer:
         if saved is not None:
             if "trainer" not in saved:
                 raise InputError(f"{output_dir} belongs to a run of pathrl.train; choose another output_dir")
-            self._driver.load_state_dict(saved)
+            self._learner.load_state_dict(saved)
             self._total_opt_step = saved["trainer"]["total_opt_step"]
             self._n_observations_seen = saved["trainer"]["n_observations_seen"]
         self._output_dir = Path(output_dir)

@@ -1,7 +1,7 @@
 """Where and how the jitted functions are compiled."""
 
 import contextlib
-import itertools
+import math
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -31,8 +31,8 @@ _CPU_EFFORTS: dict[Effort, dict[str, Any]] = {
 
 def device_for_host(name: str, policy: Policy) -> str:
     """The device setting for host environments, where "auto" keeps a small policy on the CPU."""
-    weights = sum(inputs * outputs for inputs, outputs in itertools.pairwise(policy.layer_sizes))
-    return "cpu" if name == "auto" and weights < _SMALL_POLICY else name
+    weights = sum(map(math.prod, policy.kernel_shapes()))
+    return "cpu" if name == "auto" and weights < _SMALL_POLICY and policy.images != "cnn" else name
 
 
 def choose_devices(name: str) -> list[Any]:
@@ -59,9 +59,9 @@ def use_cores_as_devices() -> None:
             jax.config.update("jax_num_cpu_devices", usable_cores())
 
 
-def acts_with_numpy(device: Any) -> bool:
-    """A policy that is worth an accelerator acts there too."""
-    return device.platform == "cpu"
+def acts_with_numpy(device: Any, policy: Policy) -> bool:
+    """A policy that is worth an accelerator acts there too, and convolutions are worth a jitted call."""
+    return device.platform == "cpu" and policy.images != "cnn"
 
 
 def enable_compilation_cache() -> None:

@@ -9,17 +9,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..replay import device_buffer
 from ..replay.collector import non_finite_step
 from ..replay.device_collector import FAULTS, Tally
 from ..utils.errors import InputError, RunError
 from ..utils.pytrees import from_named, named_leaves, named_shapes
 from ..utils.seeding import BLANK_KEY, Stream, stream_key
 from ..utils.trees import Tree
-from .algorithm import AgentConfig
+from .algorithm import AgentConfig, as_arrays
 from .compilation import compile_in_background
 from .compiled_evaluation import CompiledEvaluator
-from .compiled_training import MOST_UPDATES, Chunk, CompiledTraining, Records, TrainState, as_arrays
+from .compiled_training import MOST_ROWS, Chunk, CompiledTraining, Records, TrainState
 from .driver import Advance, Goal, Row, diverged, saved_learner
 from .evaluation import episode_metrics
 from .placement import Placement
@@ -67,7 +66,7 @@ class CompiledDriver:
         self._state: TrainState = programs.start.result()(self._configs, *keys)
         self._loaded: dict[int, TrainState] = {}
         self._on_host: dict[str, Tree] = {}
-        self._chunk_updates = 1
+        self._chunk_rows = 1
         self.learners = [CompiledLearner(self, index, programs) for index in range(len(seeds))]
 
     def finish_compiling(self) -> float:
@@ -80,12 +79,12 @@ class CompiledDriver:
             self._state = self._placement.stack([self.state_of(index) for index in range(len(goals))])
             self._loaded.clear()
         self._on_host.clear()  # a view of the state would keep it from being donated
-        chunks = self._placement.stack([Chunk.towards(goal, self._chunk_updates) for goal in goals])
+        chunks = self._placement.stack([Chunk.towards(goal, self._chunk_rows) for goal in goals])
         started = time.perf_counter()
         self._state, made, records = self._programs.train_chunk.result()(self._configs, self._state, chunks)
         made, records = jax.device_get((made, records))
         pace = max(made.max(), 1) / (time.perf_counter() - started)
-        self._chunk_updates = min(math.ceil(pace * _CHUNK_SECONDS), MOST_UPDATES)
+        self._chunk_rows = min(math.ceil(pace * _CHUNK_SECONDS), MOST_ROWS)
         return [learner.account(records, count) for learner, count in zip(self.learners, made, strict=True)]
 
     def evaluate(self, should_stop: Callable[[], bool]) -> Sequence[Row | RunError] | None:
@@ -130,15 +129,15 @@ class CompiledLearner:
     def account(self, records: Records, count: int) -> Advance:
         """Turns this run's first `count` records into rows."""
         rows: list[tuple[int, Row]] = []
-        for tally, metrics, finite in records.of_run(self._index, count):
+        for tally, metrics, finite, updates in records.of_run(self._index, count):
             self.steps += tally.steps
             if fault := FAULTS[tally.fault.kind]:
                 return Advance(rows, non_finite_step(fault, tally.fault.env, tally.fault.step, f"by step {self.steps}"))
             if not finite:
                 broken = [name for name, value in metrics.items() if not math.isfinite(value)]
-                return Advance(rows, diverged(self.updates + 1, self.steps, broken))
-            self.updates += 1
-            rows.append((self.steps, _episode_means(tally) | metrics))
+                return Advance(rows, diverged(self.updates + updates, self.steps, broken))
+            self.updates += updates
+            rows.append((self.steps, _episode_means(tally) | (metrics if updates else {})))
         return Advance(rows)
 
     def state_dict(self) -> dict[str, Tree]:
@@ -166,7 +165,7 @@ class CompiledLearner:
             lanes = from_named(lanes, parts["lanes"])
         else:
             _warn_of_other_bits("the environment's state has changed its layout, so open episodes are truncated")
-            buffer = buffer and jax.device_get(jax.jit(device_buffer.end_paths)(buffer))
+            buffer = buffer and jax.device_get(jax.jit(training.collector.end_paths)(buffer))
         if saved["width"] != self._width:
             _warn_of_other_bits(
                 f"it was saved as one of {saved['width']} side by side, and goes on as one of {self._width}"

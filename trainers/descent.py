@@ -15,6 +15,7 @@ from .samples import Samples, ceil_divide, gather
 from .shuffle import minibatch_numbers
 
 Metrics: TypeAlias = dict[str, Array]
+Loss: TypeAlias = Callable[[Tree, Tree], tuple[Array, Metrics]]
 OptimizerName: TypeAlias = Literal["adam", "sgd"]
 
 # Up to this many minibatches are shuffled at a time, to share the cost of the shuffle's loop.
@@ -30,6 +31,8 @@ class Optimizer:
     momentum: Array
     adam_epsilon: Array
     max_grad_norm: Array
+    max_array_norm: Array = None
+    l2_weight: Array = None
 
     def _direction(self) -> Any:
         if self.name == "sgd":
@@ -39,15 +42,42 @@ class Optimizer:
     def init(self, params: Tree) -> Tree:
         return self._direction().init(ravel_pytree(params)[0])
 
+    def gradient_of(self, loss: Loss) -> Callable[[Tree, Tree], tuple[Array, Tree]]:
+        """From parameters and a minibatch to the flat gradient of `loss` plus the L2 penalty, and the loss's extras."""
+
+        def penalized(params: Tree, data: Tree) -> tuple[Array, Metrics]:
+            value, extras = loss(params, data)
+            if self.l2_weight is None:
+                return value, extras
+            penalty = l2_loss(params, self.l2_weight)
+            return value + penalty, extras | {"loss/l2": penalty}
+
+        def gradient(params: Tree, data: Tree) -> tuple[Array, Tree]:
+            slopes, extras = jax.grad(penalized, has_aux=True)(params, data)
+            if self.max_array_norm is not None:
+                slopes = jax.tree.map(lambda slope: _shorten(slope.ravel(), self.max_array_norm), slopes)
+            return ravel_pytree(slopes)[0], extras
+
+        return gradient
+
     def step(self, flat_params: Array, gradient: Array, state: Tree) -> tuple[Array, Tree]:
         if self.max_grad_norm is not None:
-            gradient *= self.max_grad_norm / jnp.maximum(jnp.sqrt(gradient @ gradient), self.max_grad_norm)
+            gradient = _shorten(gradient, self.max_grad_norm)
         direction, state = self._direction().update(gradient, state)
         return flat_params - self.learning_rate * direction, state
 
 
+def _shorten(vector: Array, norm: Array) -> Array:
+    return vector * (norm / jnp.maximum(jnp.sqrt(vector @ vector), norm))
+
+
+def l2_loss(arrays: Tree, weight: Array) -> Array:
+    """`weight` times the arrays' summed squares."""
+    return weight * sum((jnp.square(array).sum() for array in jax.tree.leaves(arrays)), jnp.float32(0))
+
+
 def descend(
-    loss: Callable[[Tree, Tree], tuple[Array, Metrics]],
+    loss: Loss,
     params: Tree,
     optimizer: Optimizer,
     optimizer_state: Tree,
@@ -65,7 +95,7 @@ def descend(
     """
     flat_params, unravel = ravel_pytree(params)
     # Jitted so that finding the metrics' names does not trace the loss a second time.
-    gradient_of = jax.jit(jax.grad(loss, has_aux=True), inline=True)
+    gradient_of = jax.jit(optimizer.gradient_of(loss), inline=True)
     example = jax.eval_shape(gather, data, jnp.zeros(batch_size, jnp.int32))
     names = sorted(gradient_of.eval_shape(params, example)[1])
     block_size = min(_BLOCK, -(-len(samples.positions) // batch_size))
@@ -77,7 +107,7 @@ def descend(
         def run_step(index: Array, carry: Tree) -> Tree:
             flat_params, state, totals = carry
             gradient, metrics = gradient_of(unravel(flat_params), gather(data, positions[index]))
-            flat_params, state = optimizer.step(flat_params, ravel_pytree(gradient)[0], state)
+            flat_params, state = optimizer.step(flat_params, gradient, state)
             return flat_params, state, totals + jnp.stack([metrics[name] for name in names])
 
         return jax.lax.fori_loop(0, jnp.minimum(steps - block * block_size, block_size), run_step, carry)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -85,5 +86,33 @@ class Gaussian:
         return 0.5 * (outside**2).sum(-1).mean()
 
 
-def distribution_for(space: ArraySpace) -> Categorical | Gaussian:
-    return Categorical(int(space.choices[0])) if space.discrete else Gaussian(tuple(space.bounded.reshape(-1).tolist()))
+@dataclasses.dataclass(frozen=True)
+class EpsilonGreedy:
+    """`outputs` are action values. The noise `[N, 2]` is a coin, and the choice to make if the coin says explore."""
+
+    size: int
+
+    def draw_noise(self, source: NoiseSource, shape: tuple[int, ...]) -> Array:
+        if isinstance(source, np.random.Generator):
+            uniform = source.random((*shape, 2), np.float32)
+        else:
+            uniform = jax.random.uniform(source, (*shape, 2), jnp.float32)
+        return uniform * np.array([1, self.size], np.float32).reshape(*[1] * len(shape), 2)
+
+    def sampler(self, explore_rate: Array) -> Sample:
+        def sample(outputs: Array, noise: Array) -> Array:
+            best = outputs.argmax(-1)
+            if noise is None:
+                return best
+            return namespace(outputs).where(noise[:, 0] < explore_rate, noise[:, 1].astype(best.dtype), best)
+
+        return sample
+
+
+Distribution: TypeAlias = Categorical | Gaussian | EpsilonGreedy
+
+
+def distribution_for(space: ArraySpace, greedy: bool = False) -> Distribution:
+    if space.discrete:
+        return (EpsilonGreedy if greedy else Categorical)(int(space.choices[0]))
+    return Gaussian(tuple(space.bounded.reshape(-1).tolist()))

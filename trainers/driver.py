@@ -3,25 +3,32 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+import jax
+import numpy as np
+
 from ..envs.spaces import Spaces
 from ..utils.errors import InputError, RunError
 from ..utils.pytrees import from_named, named_shapes
-from ..utils.trees import Tree
+from ..utils.trees import Tree, all_finite
 from .policy import TrainedPolicy
 
 Row: TypeAlias = dict[str, Any]
 
 
 class Goal(NamedTuple):
-    """Train from the update at step `start` until the first at or past `step`. Schedules end at `schedule_steps`."""
+    """Train from the update at step `start` until the first at or past `step`. Schedules end at `schedule_steps`.
+
+    With `one_row`, stop as soon as there is a row of metrics.
+    """
 
     start: int
     step: int
     schedule_steps: int
+    one_row: bool = False
 
 
 class Advance(NamedTuple):
-    """Each new update's step and metrics, and what stopped the run after them, if anything did."""
+    """Each new row's step and metrics, and what stopped the run after them, if anything did."""
 
     rows: list[tuple[int, Row]]
     error: RunError | None = None
@@ -70,6 +77,10 @@ def saved_learner(saved: Mapping[str, Any], like: Tree, num_envs: int, spaces: S
             "the checkpoint holds other networks or optimisers; use the same settings, or another directory"
         )
     return from_named(like, saved["learner"])
+
+
+def finite_state(state: Tree) -> bool:
+    return all(all_finite(np.asarray(leaf)) for leaf in jax.tree.leaves(state))
 
 
 def diverged(update: int, step: int, broken_metrics: Iterable[str]) -> RunError:

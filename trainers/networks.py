@@ -11,6 +11,7 @@ import numpy as np
 
 from ..utils.arrays import Array, namespace
 from ..utils.trees import Tree
+from .convolutions import convolve
 
 Activation: TypeAlias = Literal["relu", "tanh"]
 
@@ -23,7 +24,7 @@ NUMPY_ACTIVATIONS: dict[str, Callable[..., Array]] = {
 
 
 class Network(NamedTuple):
-    """`init(key) -> params`, and `apply(params, inputs [N, in]) -> outputs [N, out]`."""
+    """`init(key) -> params`, and `apply(params, inputs [N, ...]) -> outputs [N, out]`."""
 
     init: Callable[[Array], Tree]
     apply: Callable[[Tree, Array], Array]
@@ -37,20 +38,22 @@ def dense(layer: dict[str, Array], inputs: Array) -> Array:
 
 
 def hidden_features(layers: Sequence[dict[str, Array]], inputs: Array, activation: Activation) -> Array:
-    """What an MLP's output layer sees."""
+    """What the output layer sees."""
     for layer in layers[:-1]:
-        inputs = dense(layer, inputs)
+        if layer["kernel"].ndim == 4:
+            inputs = convolve(layer, inputs)
+        else:
+            inputs = dense(layer, inputs.reshape(len(inputs), -1) if inputs.ndim == 4 else inputs)
         inputs = (NUMPY_ACTIVATIONS if namespace(inputs) is np else _JAX_ACTIVATIONS)[activation](inputs)
     return inputs
 
 
-def mlp(sizes: Sequence[int], activation: Activation, output_scale: float | None = None) -> Network:
-    """Layers from `sizes[0]` inputs to `sizes[-1]` outputs, with Glorot-uniform weights and zero biases.
+def layered(shapes: Sequence[tuple[int, ...]], activation: Activation, output_scale: float | None = None) -> Network:
+    """Layers with kernels of these shapes, dense or convolutional, with Glorot-uniform weights and zero biases.
 
     With `output_scale`, the last layer's weights start uniform within that distance of 0.
     """
-    shapes = list(itertools.pairwise(sizes))
-    limits = [math.sqrt(6 / sum(shape)) for shape in shapes]
+    limits = [math.sqrt(6 / (math.prod(shape[:-2]) * sum(shape[-2:]))) for shape in shapes]
     if output_scale is not None:
         limits[-1] = output_scale
 
@@ -59,7 +62,7 @@ def mlp(sizes: Sequence[int], activation: Activation, output_scale: float | None
         ends = list(itertools.accumulate(map(math.prod, shapes)))
         draws = jnp.split(jax.random.uniform(key, (ends[-1],), jnp.float32, -1, 1), ends[:-1])
         return [
-            {"kernel": limit * draw.reshape(shape), "bias": jnp.zeros(shape[1], jnp.float32)}
+            {"kernel": limit * draw.reshape(shape), "bias": jnp.zeros(shape[-1], jnp.float32)}
             for shape, limit, draw in zip(shapes, limits, draws, strict=True)
         ]
 

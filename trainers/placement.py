@@ -47,6 +47,10 @@ class Placement(NamedTuple):
         """Inside `spread`: whether `flag` is set in any run on this device."""
         return flag if self.width == 1 else jax.lax.psum(flag.astype(np.int32), _RUNS) > 0
 
+    def most_of(self, number: Array) -> Array:
+        """Inside `spread`: the largest `number` of any run on this device."""
+        return number if self.width == 1 else jax.lax.pmax(number, _RUNS)
+
     def stack(self, trees: Sequence[Tree]) -> Tree:
         """One tree `[size, ...]` on the devices, from a tree for each run."""
         return jax.device_put(jax.tree.map(lambda *leaves: np.array(leaves), *trees), self.sharding)

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import itertools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,9 +13,10 @@ from ..envs.spaces import Spaces, map_space
 from ..utils.arrays import Array, namespace
 from ..utils.errors import InputError
 from ..utils.trees import Tree, all_finite, tree_leaves, tree_take
-from .distributions import Categorical, Gaussian, distribution_for
+from .convolutions import DENSE_WIDTH, Images, channels_last, cnn_shapes
+from .distributions import Distribution, Sample, distribution_for
 from .features import FeatureRanges, encode
-from .networks import Activation, Network, mlp
+from .networks import Activation, Network, layered
 
 __all__ = ["TrainedPolicy"]
 
@@ -29,36 +32,58 @@ class PolicyParams(NamedTuple):
     network: Tree
     log_std: Array
     scaling: Scaling | None
+    explore_rate: Array = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Policy:
-    """Everything about a policy but its parameters. Its methods run on NumPy arrays and under `jit`."""
+    """Everything about a policy but its parameters. Its methods run on NumPy arrays and under `jit`.
+
+    A `greedy` one's outputs are action values. Without `rescale_actions`, Box actions are in the space's own units.
+    """
 
     spaces: Spaces
     hidden_sizes: tuple[int, ...]
     activation: Activation
-    output_scale: float
+    output_scale: float | None
     observation_clip: float | None
+    images: Images = "raw"
+    greedy: bool = False
+    rescale_actions: bool = True
 
     @functools.cached_property
     def ranges(self) -> FeatureRanges:
         return FeatureRanges(self.spaces.observation)
 
     @functools.cached_property
-    def distribution(self) -> Categorical | Gaussian:
-        return distribution_for(self.spaces.action)
+    def distribution(self) -> Distribution:
+        return distribution_for(self.spaces.action, self.greedy)
 
     @property
-    def layer_sizes(self) -> tuple[int, ...]:
-        return len(self.ranges.centre), *self.hidden_sizes, self.distribution.size
+    def nonlinearity(self) -> Activation:
+        return "relu" if self.images == "cnn" else self.activation
+
+    def kernel_shapes(self, outputs: int | None = None) -> list[tuple[int, ...]]:
+        """Of the policy's network, or of one like it with another number of outputs."""
+        outputs = outputs or self.distribution.size
+        if self.images == "cnn":
+            return [*(shape[-4:] for shape in cnn_shapes(self.spaces.observation)), (DENSE_WIDTH, outputs)]
+        return list(itertools.pairwise((len(self.ranges.centre), *self.hidden_sizes, outputs)))
+
+    @property
+    def activations_per_sample(self) -> int:
+        """How many numbers the layers give for one observation."""
+        shapes = cnn_shapes(self.spaces.observation) if self.images == "cnn" else self.kernel_shapes()
+        return sum(math.prod(shape[:-4]) * shape[-1] for shape in shapes)
 
     @functools.cached_property
     def network(self) -> Network:
-        return mlp(self.layer_sizes, self.activation, self.output_scale)
+        return layered(self.kernel_shapes(), self.nonlinearity, self.output_scale)
 
     def inputs(self, scaling: Scaling | None, observations: Tree) -> Array:
-        """Normalised features `[N, features]`."""
+        """Normalised features `[N, features]`, or images `[N, height, width, channels]` for the CNN."""
+        if self.images != "raw":
+            return self.arrange(observations).astype(np.float32) / 255
         inputs = encode(self.spaces.observation, observations)
         if scaling is not None:
             inputs = (inputs - scaling.mean) / scaling.std
@@ -66,6 +91,13 @@ class Policy:
             return inputs
         xp = namespace(inputs)
         return xp.minimum(xp.maximum(inputs, -self.observation_clip), self.observation_clip)
+
+    def arrange(self, values: Array) -> Array:
+        """`values [N, ...]` laid out as the network takes them."""
+        return channels_last(values) if self.images == "cnn" else values.reshape(len(values), -1)
+
+    def sampler(self, params: PolicyParams) -> Sample:
+        return self.distribution.sampler(params.explore_rate if self.greedy else params.log_std)
 
     def act(
         self, params: PolicyParams, observations: Tree, noise: Array = None, memory: Tree = ()
@@ -75,7 +107,7 @@ class Policy:
         `noise` comes from `distribution.draw_noise`; None takes the most likely action.
         """
         outputs = self.network.apply(params.network, self.inputs(params.scaling, observations))
-        return self.distribution.sampler(params.log_std)(outputs, noise), memory
+        return self.sampler(params)(outputs, noise), memory
 
 
 class TrainedPolicy:
@@ -86,9 +118,10 @@ class TrainedPolicy:
 
     @property
     def params(self) -> dict[str, Tree]:
-        """The network's layers, the log of the action noise (None for Discrete) and the normaliser."""
-        scaling = self._params.scaling
-        return {**self._params._asdict(), "scaling": scaling and scaling._asdict()}
+        """The network's layers, the log of the action noise (None for Discrete), the normaliser, and DQN's ε."""
+        network, log_std, scaling, explore_rate = self._params
+        found = {"network": network, "log_std": log_std, "scaling": scaling and scaling._asdict()}
+        return found | ({"explore_rate": explore_rate} if self._policy.greedy else {})
 
     def unpack(self) -> tuple[Policy, PolicyParams]:
         """The pure functions and their parameters, for acting under `jit`."""
@@ -100,7 +133,7 @@ class TrainedPolicy:
 
     @functools.cached_property
     def _to_env(self) -> Callable[[np.ndarray], np.ndarray]:
-        return self.spaces.action.action_converter()
+        return self.spaces.action.action_converter(rescale=self._policy.rescale_actions)
 
     def __call__(self, observation: Any, *, generator: np.random.Generator | None = None) -> Any:
         """The most likely action, or with `generator` a sampled one. A batch `[N, ...]` gives N actions."""
@@ -132,4 +165,4 @@ class TrainedPolicy:
         fields = {**state, "spaces": Spaces.from_tree(state["spaces"])}
         params = fields.pop("params")
         scaling = params["scaling"] and Scaling(**params["scaling"])
-        return cls(Policy(**fields), PolicyParams(params["network"], params["log_std"], scaling))
+        return cls(Policy(**fields), PolicyParams(**params | {"scaling": scaling}))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import ClassVar, Literal, NamedTuple
 
 import jax
@@ -11,12 +12,12 @@ from ..envs.spaces import Spaces
 from ..replay.batch import PathBatch
 from ..utils.arrays import Array
 from ..utils.errors import InputError
+from ..utils.hashing import mix
 from ..utils.masked import STANDARDIZE_EPSILON
 from ..utils.normalizers import Moments, init_moments, update_moments
 from ..utils.settings import setting
 from ..utils.trees import Tree
 from .actor_critic import (
-    MAX_COUNT,
     ActorCritic,
     ActorCriticConfig,
     Normalizer,
@@ -26,9 +27,10 @@ from .actor_critic import (
 )
 from .algorithm import Algorithm, Paths, Progress, Rollouts, Update
 from .descent import Metrics, descend
+from .network_config import MAX_COUNT
 from .policy import Scaling
-from .samples import ceil_divide, map_samples
-from .shuffle import mix, next_seeds
+from .samples import Samples, ceil_divide, map_samples
+from .shuffle import next_seeds
 
 __all__ = ["PpoConfig"]
 
@@ -167,44 +169,29 @@ class _Passes(NamedTuple):
 _LOSS_METRICS = ("loss/actor", "loss/critic", "train/clip_fraction", "train/entropy", "train/kl")
 
 
-def update(model: ActorCritic, config: PpoConfig, state: PpoState, batch: PathBatch, progress: Progress) -> Update:
-    """Up to `epochs` shuffled passes over a batch that the state's own policy collected."""
-    steps = Steps.of(batch)
-    flat, actor = steps.flat, state.params["actor"]
+def run_passes(
+    model: ActorCritic,
+    config: PpoConfig,
+    state: PpoState,
+    scaling: Scaling | None,
+    samples: Samples,
+    data_for: Callable[[Array, Tree], Minibatch],
+    progress: Progress | None = None,
+) -> tuple[PpoState, Metrics]:
+    """Up to `epochs` shuffled passes. `data_for(passes so far, params)` gives the steps `[n, ...]` for each."""
     key, (seed,) = next_seeds(state.key, 1)
-    scaling, normalizer = model.observe(state.normalizer, steps, progress.new_steps)
     optimizer = config.make_optimizer(config.learning_rate, config.momentum, progress)
     clip = config.clip * (config.decayed(progress) if config.anneal_clip else 1)
-    steps_per_pass = ceil_divide(steps.samples.count, config.batch_size)
-
-    def log_prob_of(step: tuple[Tree, Array]) -> Array:
-        outputs = model.outputs(actor, model.policy.inputs(scaling, step[0]))
-        return model.distribution.log_prob(outputs, actor["log_std"], step[1])
-
-    def estimate(params: Tree, value_scale: Array) -> tuple[Array, Array]:
-        return model.value_targets(params, scaling, steps, value_scale, config.gamma, config.gae_lambda)
-
-    log_probs = map_samples(log_prob_of, (flat.observations, flat.actions), steps.samples)
-    first_returns, first_values = estimate(state.params, state.return_moments.std)
-    return_moments = state.return_moments
-    if config.normalize_returns:
-        return_moments = update_moments(return_moments, first_returns, flat.mask)
-    scale = return_moments.std
+    steps_per_pass = ceil_divide(samples.count, config.batch_size)
 
     def run_pass(passes: _Passes) -> _Passes:
-        returns, values = first_returns, first_values
-        if config.recompute_advantages:
-            returns, values = jax.lax.cond(
-                passes.done > 0, lambda: estimate(passes.params, scale), lambda: (first_returns, first_values)
-            )
-        old_values, targets, advantages = first_values / scale, returns / scale, (returns - values) / scale
         params, optimizer_state, metrics = descend(
             functools.partial(loss, model, config, scaling, clip),
             passes.params,
             optimizer,
             passes.optimizer,
-            data=Minibatch(flat.observations, flat.actions, log_probs, old_values, targets, advantages),
-            samples=steps.samples,
+            data=data_for(passes.done, passes.params),
+            samples=samples,
             steps=steps_per_pass,
             batch_size=config.batch_size,
             seed=mix(seed, passes.done),
@@ -216,12 +203,45 @@ def update(model: ActorCritic, config: PpoConfig, state: PpoState, batch: PathBa
         close = True if config.target_kl is None else passes.last_kl <= _KL_TOLERANCE * config.target_kl
         return (passes.done < config.epochs) & close
 
-    zero = jnp.zeros((), jnp.float32)
-    start = _Passes(jnp.int32(0), state.params, state.optimizer, zero, dict.fromkeys(_LOSS_METRICS, zero))
+    zero, names = jnp.zeros((), jnp.float32), _LOSS_METRICS + (() if config.l2_weight is None else ("loss/l2",))
+    start = _Passes(jnp.int32(0), state.params, state.optimizer, zero, dict.fromkeys(names, zero))
     passes = jax.lax.while_loop(should_go_on, run_pass, start)
     metrics = {name: total / passes.done for name, total in passes.totals.items()} | {
-        "train/explained_variance": explained_variance(first_returns, first_values, flat.mask),
         "train/gradient_steps": passes.done * steps_per_pass,
         "train/learning_rate": optimizer.learning_rate,
     }
-    return Update(PpoState(passes.params, passes.optimizer, normalizer, return_moments, key), metrics)
+    return state._replace(params=passes.params, optimizer=passes.optimizer, key=key), metrics
+
+
+def update(model: ActorCritic, config: PpoConfig, state: PpoState, batch: PathBatch, progress: Progress) -> Update:
+    """Learns from a batch that the state's own policy collected."""
+    steps = Steps.of(batch)
+    flat, actor = steps.flat, state.params["actor"]
+    scaling, normalizer = model.observe(state.normalizer, steps, progress.new_steps)
+
+    def log_prob_of(step: tuple[Tree, Array]) -> Array:
+        outputs = model.outputs(actor, model.policy.inputs(scaling, step[0]))
+        return model.distribution.log_prob(outputs, actor["log_std"], step[1])
+
+    def estimate(params: Tree, value_scale: Array) -> tuple[Array, Array]:
+        return model.value_targets(params, scaling, steps, value_scale, config.gamma, config.gae_lambda)
+
+    log_probs = map_samples(log_prob_of, (flat.observations, flat.actions), steps.samples, model.chunk)
+    first_returns, first_values = estimate(state.params, state.return_moments.std)
+    return_moments = state.return_moments
+    if config.normalize_returns:
+        return_moments = update_moments(return_moments, first_returns, flat.mask)
+    scale = return_moments.std
+
+    def data_for(passes_done: Array, params: Tree) -> Minibatch:
+        returns, values = first_returns, first_values
+        if config.recompute_advantages:
+            returns, values = jax.lax.cond(
+                passes_done > 0, lambda: estimate(params, scale), lambda: (first_returns, first_values)
+            )
+        old_values, targets, advantages = first_values / scale, returns / scale, (returns - values) / scale
+        return Minibatch(flat.observations, flat.actions, log_probs, old_values, targets, advantages)
+
+    state, metrics = run_passes(model, config, state, scaling, steps.samples, data_for, progress)
+    metrics["train/explained_variance"] = explained_variance(first_returns, first_values, flat.mask)
+    return Update(state._replace(normalizer=normalizer, return_moments=return_moments), metrics)

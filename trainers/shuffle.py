@@ -2,20 +2,12 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from ..utils.arrays import Array
+from ..utils.hashing import mix
 from .samples import ceil_divide
 
 _ROUNDS = 24
-
-
-def mix(seed: Array, number: Array) -> Array:
-    """A uint32 hash of two integers, with the constants of MurmurHash3's finaliser."""
-    bits = jnp.uint32(seed) + jnp.uint32(number) * np.uint32(0x9E3779B9)
-    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
-    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
-    return bits ^ (bits >> 16)
 
 
 def permute(seeds: Array, numbers: Array, count: Array) -> Array:

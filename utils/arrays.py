@@ -20,6 +20,14 @@ def namespace(*values: Any) -> Any:
     return np
 
 
+def put(array: Array, index: Any, values: Array) -> Array:
+    """`array[index] = values`: in place for NumPy. For JAX it is a new array, and places past the end are left out."""
+    if type(array) is not np.ndarray:
+        return array.at[index].set(values, mode="drop")
+    array[index] = values
+    return array
+
+
 def is_traced(value: Any) -> bool:
     """Whether `value` stands for an array inside `jit`, `vmap` or `grad`."""
     return "jax" in sys.modules and isinstance(value, sys.modules["jax"].core.Tracer)

@@ -1,18 +1,124 @@
 """Values that change over a run."""
 
+import dataclasses
 import math
-from typing import Literal, TypeAlias
+import numbers
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from .arrays import Array, namespace
+from .errors import InputError
+from .settings import Settings, setting
+
+__all__ = ["ConstantScheduler", "ExponentialScheduler", "LinearScheduler", "Scheduler"]
 
 Schedule: TypeAlias = Literal["constant", "linear", "cosine"]
+Ramp: TypeAlias = Literal["constant", "linear", "cosine", "exponential"]
+Counter: TypeAlias = Literal["num_timesteps", "num_epochs", "num_subepochs", "num_gradsteps"]
+
+
+def ramp(kind: Ramp, fraction: Array, start: Array, end: Array) -> Array:
+    """Goes from `start` to `end` as `fraction` goes from 0 to 1, and then stays there."""
+    if kind == "constant":
+        return start
+    xp = namespace(fraction)
+    fraction = xp.minimum(fraction, 1.0)
+    if kind == "exponential":
+        return start * (end / start) ** fraction
+    remaining = 1 - fraction if kind == "linear" else (1 + xp.cos(math.pi * fraction)) / 2
+    return end + (start - end) * remaining
 
 
 def decay(schedule: Schedule, fraction: Array, final: Array = 0.0) -> Array:
-    """A factor that goes from 1 to `final` as `fraction` goes from 0 to 1, and then stays there."""
-    if schedule == "constant":
-        return 1.0
-    xp = namespace(fraction)
-    fraction = xp.minimum(fraction, 1.0)
-    remaining = 1 - fraction if schedule == "linear" else (1 + xp.cos(math.pi * fraction)) / 2
-    return final + (1 - final) * remaining
+    """A factor that goes from 1 to `final`."""
+    return ramp(schedule, fraction, 1.0, final)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scheduler(Settings):
+    """Call it to get the value for its model's counters. Two with the same settings are equal."""
+
+    kind: ClassVar[Ramp]
+    _counters: ClassVar[Any] = None
+
+    def __call__(self) -> float:
+        raise NotImplementedError("use a ConstantScheduler, a LinearScheduler or an ExponentialScheduler")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Scheduler) and self.get_config() == other.get_config()
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.get_config().values()))
+
+    def bound_to(self, counters: Any) -> "Scheduler":
+        """A copy that reads `num_timesteps` and the other counters from this object."""
+        bound = dataclasses.replace(self)
+        object.__setattr__(bound, "_counters", counters)
+        return bound
+
+    def get_config(self) -> dict[str, Any]:
+        """Plain values for JSON, which `from_config` reads."""
+        return {"kind": self.kind, **dataclasses.asdict(self)}
+
+    @staticmethod
+    def from_config(config: Any) -> "Scheduler":
+        """From a Scheduler, the result of its `get_config`, or a number, which becomes a constant."""
+        kinds = {kind.kind: kind for kind in (ConstantScheduler, LinearScheduler, ExponentialScheduler)}
+        if type(config) in kinds.values():
+            return config
+        if isinstance(config, numbers.Real):
+            return ConstantScheduler(config)  # type: ignore[arg-type]
+        if not isinstance(config, Mapping) or config.get("kind") not in kinds:
+            raise InputError(f"{config!r} is no schedule; use a number, a LinearScheduler or an ExponentialScheduler")
+        return kinds[config["kind"]](**{key: value for key, value in config.items() if key != "kind"})
+
+    @property
+    def extremes(self) -> tuple[float, ...]:
+        """Every value lies between these."""
+        return (self(),)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ConstantScheduler(Scheduler):
+    """It also equals its number."""
+
+    kind: ClassVar[Ramp] = "constant"
+    value: float
+
+    def __call__(self) -> float:
+        return self.value
+
+    def __eq__(self, other: object) -> bool:
+        return self.value == (other.value if isinstance(other, ConstantScheduler) else other)
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class LinearScheduler(Scheduler):
+    """Goes from `start` to `end` as the model's `counter` goes from 0 to `steps`, and then stays there."""
+
+    kind: ClassVar[Ramp] = "linear"
+    start: float
+    end: float
+    steps: int = setting(dataclasses.MISSING, "How long it takes.", least=1)
+    counter: Counter = "num_timesteps"
+
+    def __call__(self) -> float:
+        return float(ramp(self.kind, getattr(self._counters, self.counter, 0) / self.steps, self.start, self.end))
+
+    @property
+    def extremes(self) -> tuple[float, ...]:
+        return self.start, self.end
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ExponentialScheduler(LinearScheduler):
+    """The same, by equal factors in place of equal differences."""
+
+    kind: ClassVar[Ramp] = "exponential"
+
+    def check(self) -> None:
+        if min(self.extremes) <= 0:
+            raise InputError(f"an exponential schedule cannot go from {self.start} to {self.end}; keep both above 0")

@@ -1,12 +1,34 @@
 """Independent random streams, all decided by a run's one seed."""
 
 import enum
+import numbers
+import random
 from typing import Any
 
 import numpy as np
 
+from .errors import InputError
+
+__all__ = ["set_seed"]
+
 BLANK_KEY = np.zeros(2, np.uint32)
 """Stands in for a `stream_key` where only its shape matters."""
+
+_new_seeds = random.Random()
+
+
+def set_seed(seed: int) -> None:
+    """Seeds Python's and NumPy's global generators, and decides the seeds of models and samplers made without one."""
+    if not isinstance(seed, numbers.Integral) or not 0 <= seed < 2**32:
+        raise InputError(f"seed={seed!r} is not allowed; use a whole number from 0 to {2**32 - 1}")
+    random.seed(int(seed))
+    np.random.seed(seed)  # noqa: NPY002
+    _new_seeds.seed(int(seed))
+
+
+def new_seed() -> int:
+    """The next seed that `set_seed` decided, or else one from the system's entropy."""
+    return _new_seeds.getrandbits(31)
 
 
 class Stream(enum.IntEnum):
@@ -16,6 +38,7 @@ class Stream(enum.IntEnum):
     ACTION_NOISE = 1
     TRAIN_ENVS = 2
     EVAL_ENVS = 3
+    REPLAY = 4
 
 
 def stream_seeds(seed: int, stream: Stream, count: int, position: int = 0) -> list[int]:

@@ -15,7 +15,7 @@ from pathrl.trainers.awr import AwrConfig
 from pathrl.trainers.compiled_driver import CompiledDriver, CompiledPrograms
 from pathrl.trainers.compiled_training import Chunk, CompiledTraining
 from pathrl.trainers.driver import Goal
-from pathrl.trainers.host_driver import HostDriver
+from pathrl.trainers.host_driver import make_learner
 from pathrl.trainers.placement import Placement
 from pathrl.trainers.ppo import PpoConfig
 from pathrl.utils import arrays
@@ -90,7 +90,7 @@ class Recorder(AgentConfig):
     ids=["rollouts", "packed", "padded", "fresh paths"],
 )
 def test_both_drivers_give_the_same_batches(store, num_envs, host_shape, shape):
-    host = HostDriver(Recorder(store=store, shape=host_shape), make_envs(HostStride, num_envs, time_limit=5), 0)
+    host = make_learner(Recorder(store=store, shape=host_shape), make_envs(HostStride, num_envs, time_limit=5), 0)
     compiled = driver_for(Recorder(store=store, shape=shape), stride, num_envs=num_envs, time_limit=5)
     order, seen = (list if num_envs == 1 or isinstance(store, Rollouts) else sorted), []
     for _ in range(12):

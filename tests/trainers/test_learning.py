@@ -13,11 +13,11 @@ from pathrl.envs.make import make_envs
 from pathrl.envs.spaces import read_spaces
 from pathrl.replay.batch import PathBatch, to_batch
 from pathrl.replay.replay_buffer import ReplayBuffer
-from pathrl.trainers import host_driver
+from pathrl.trainers import host_learner
 from pathrl.trainers.actor_critic import ActorCritic
 from pathrl.trainers.algorithm import Progress
 from pathrl.trainers.awr import AwrConfig
-from pathrl.trainers.host_driver import HostDriver
+from pathrl.trainers.host_driver import make_learner
 from pathrl.trainers.ppo import PpoConfig
 from pathrl.utils.padding import pad_paths
 from support.envs import Constant, Cue
@@ -39,7 +39,7 @@ SPACES = read_spaces(spaces.Box(-np.inf, np.inf, (4,)), spaces.Discrete(2))
 
 
 def trained(config, factory, updates=30):
-    driver = HostDriver(config, make_envs(factory, 2, time_limit=4), seed=0)
+    driver = make_learner(config, make_envs(factory, 2, time_limit=4), seed=0)
     for _ in range(updates):
         driver.collect()
         driver.learn()
@@ -56,8 +56,8 @@ def test_the_policy_follows_the_cue(name, continuous):
 
 
 def test_acting_through_jit_as_on_an_accelerator(monkeypatch):
-    monkeypatch.setattr(host_driver, "acts_with_numpy", lambda device: False)
-    monkeypatch.delattr(host_driver, "numpy_actor")
+    monkeypatch.setattr(host_learner, "acts_with_numpy", lambda device, policy: False)
+    monkeypatch.delattr(host_learner, "NumpyActor")
     policy = trained(PPO, Cue).policy
     assert [policy(Cue().show(cue)) for cue in (0, 1)] == [5, 6]
 

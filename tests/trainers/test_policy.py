@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from pathrl import InputError
 from pathrl.envs.spaces import read_spaces
 from pathrl.trainers.distributions import Categorical, Gaussian
-from pathrl.trainers.networks import mlp
-from pathrl.trainers.numpy_actor import numpy_actor
+from pathrl.trainers.networks import layered
+from pathrl.trainers.numpy_actor import NumpyActor
 from pathrl.trainers.policy import Policy, PolicyParams, Scaling, TrainedPolicy
 from pathrl.utils.trees import tree_stack
 
@@ -37,7 +37,7 @@ def test_numpy_jit_and_the_fast_actor_agree(observation_space, action_space, net
     on_numpy = policy.act(params, observations, noise)[0]
     assert type(on_numpy) is np.ndarray
     assert_allclose(on_numpy, expected, atol=1e-4)
-    assert_allclose(numpy_actor(policy, params, 20)(observations, noise), expected, atol=1e-4)
+    assert_allclose(NumpyActor(policy, 20).load(params)(observations, noise), expected, atol=1e-4)
 
 
 def test_categorical_by_hand():
@@ -57,7 +57,7 @@ def test_gaussian_by_hand():
 
 
 def test_networks_start_glorot_uniform_with_a_small_output_layer():
-    layers = mlp((20, 130, 5), "relu", output_scale=0.01).init(jax.random.key(0))
+    layers = layered([(20, 130), (130, 5)], "relu", output_scale=0.01).init(jax.random.key(0))
     assert [float(abs(layer["kernel"]).max()) for layer in layers] == pytest.approx([0.2, 0.01], rel=0.01)
     assert not any(layer["bias"].any() for layer in layers)
 

@@ -12,7 +12,7 @@ from pathrl.replay.batch import to_batch
 from pathrl.replay.replay_buffer import ReplayBuffer
 from pathrl.trainers import ppo
 from pathrl.trainers.algorithm import Progress
-from pathrl.trainers.host_driver import HostDriver
+from pathrl.trainers.host_driver import make_learner
 from support.envs import Counter
 from support.paths import random_path
 
@@ -79,7 +79,7 @@ def test_a_shared_critic_trains_the_actors_hidden_layers():
 
 
 def test_the_normalisers_see_each_step_once():
-    driver = HostDriver(dataclasses.replace(BASE, rollout_steps=9, recompute_advantages=True), adopt(Counter(3)), 0)
+    driver = make_learner(dataclasses.replace(BASE, rollout_steps=9, recompute_advantages=True), adopt(Counter(3)), 0)
     driver.collect()
     metrics = driver.learn()
     assert (metrics["train/return"], metrics["train/length"], metrics["train/episodes"]) == (3, 3, 3)

@@ -1,0 +1,141 @@
+"""The transition ring and its samplers as a pytree, for use inside `jit`, `scan` and `vmap`.
+
+Every function returns a new ring. Donate the old one or carry it through a loop, and the update is made in place;
+then nothing costs more in a larger ring, but for the sum tree's logarithm. As with the path buffer's twin, add first
+and sample after. Each step keeps the observation that it led to, since a side table cannot have a static size.
+"""
+
+import dataclasses
+import numbers
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..utils.arrays import Array, put
+from ..utils.errors import InputError
+from ..utils.hashing import mix
+from ..utils.trees import Tree
+from . import sum_tree
+from .device_buffer import MAX_SLOTS, TERMINATED, TRUNCATED, Transitions
+from .windows import TransitionBatch, fold_windows, importance_weights, priorities_of
+
+__all__ = ["TransitionBatch", "TransitionRing", "add", "end_paths", "init", "sample", "update_priorities"]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class TransitionRing:
+    """`head` is the next row to write and `filled` counts rows. Row `slot * lanes + lane` is one transition."""
+
+    head: Array
+    filled: Array
+    observations: Tree
+    actions: Tree
+    rewards: Array
+    ends: Array
+    next_observations: Tree
+    priorities: list[Array] | None
+    max_priority: Array
+    lanes: int = dataclasses.field(metadata={"static": True})
+
+    @property
+    def capacity(self) -> int:
+        return self.rewards.shape[-1]
+
+
+def init(observation: Tree, action: Tree, *, size: int, lanes: int = 1, prioritized: bool = False) -> TransitionRing:
+    """An empty ring of `size` transitions, rounded up to whole slots, like one `observation` and one `action`."""
+    for name, number in {"size": size, "lanes": lanes}.items():
+        if not isinstance(number, numbers.Integral) or not 1 <= number <= MAX_SLOTS:
+            raise InputError(f"{name}={number!r} is not allowed; use a whole number from 1 to {MAX_SLOTS}")
+    rows = -(-int(size) // int(lanes)) * int(lanes)
+
+    def zeros(example: Tree) -> Tree:
+        return jax.tree.map(lambda leaf: jnp.zeros((rows, *jnp.shape(leaf)), jnp.result_type(leaf)), example)
+
+    return TransitionRing(
+        head=jnp.int32(0),
+        filled=jnp.int32(0),
+        observations=zeros(observation),
+        actions=zeros(action),
+        rewards=zeros(np.float32(0)),
+        ends=zeros(np.int8(0)),
+        next_observations=zeros(observation),
+        priorities=[jnp.zeros(shape, jnp.float32) for shape in sum_tree.level_shapes(rows)] if prioritized else None,
+        max_priority=jnp.float32(1),
+        lanes=int(lanes),
+    )
+
+
+def add(ring: TransitionRing, steps: Transitions, alpha: Array = 1.0, wanted: Array = True) -> TransitionRing:
+    """Appends `steps [lanes, T, ...]`, if `wanted`. They get the largest priority so far, to the power `alpha`."""
+    if steps.mask is not None:
+        raise InputError("the lanes of a transition ring move together; give steps without a mask, and use wanted")
+    steps = steps.checked(ring.lanes, ring.observations, ring.actions, leading=1)
+    count = steps.rewards.size
+    if count > ring.capacity:
+        raise InputError(f"{count} steps do not fit in a ring of {ring.capacity}; add fewer at a time")
+    rows = (ring.head + jnp.arange(count, dtype=jnp.int32)) % ring.capacity
+    places = rows if wanted is True else jnp.where(wanted, rows, ring.capacity)
+    ends = jnp.where(steps.terminated, TERMINATED, TRUNCATED * steps.truncated).astype(jnp.int8)
+    fields = {name: getattr(steps, name) for name in ("observations", "actions", "rewards", "next_observations")}
+
+    def write(stored: Array, given: Array) -> Array:
+        return put(stored, places, given.swapaxes(0, 1).reshape(count, *stored.shape[1:]))
+
+    written = {name: jax.tree.map(write, getattr(ring, name), x) for name, x in (fields | {"ends": ends}).items()}
+    if ring.priorities is not None:
+        written["priorities"] = sum_tree.assign(ring.priorities, rows, ring.max_priority**alpha, wanted)
+    count = jnp.where(wanted, count, 0).astype(jnp.int32)
+    filled = jnp.minimum(ring.filled + count, ring.capacity)
+    return dataclasses.replace(ring, head=(ring.head + count) % ring.capacity, filled=filled, **written)
+
+
+def end_paths(ring: TransitionRing, where: Array = True) -> TransitionRing:
+    """Truncates the open episodes, in all lanes or `where [lanes]`: call it when you reset an environment yourself."""
+    newest = (ring.head - ring.lanes + jnp.arange(ring.lanes)) % ring.capacity
+    ends = jnp.where((ring.ends[newest] == 0) & where, TRUNCATED, ring.ends[newest])
+    return dataclasses.replace(ring, ends=put(ring.ends, newest, ends))
+
+
+def sample(
+    ring: TransitionRing, key: Array, count: int, *, steps: int = 1, gamma: Array = 0.99, beta: Array = 0.0
+) -> tuple[TransitionBatch, Array]:
+    """`count` windows of up to `steps` steps, and their rows. The ring must not be empty.
+
+    A window stops early at an episode's end and at the newest slot.
+    """
+    seed, weights = mix(*jax.random.key_data(key)[-2:]), None
+    if ring.priorities is None:
+        rows = jax.lax.rem(mix(seed, jnp.arange(count)), jnp.uint32(jnp.maximum(ring.filled, 1))).astype(jnp.int32)
+    else:
+        bits = mix(seed, jnp.arange(len(ring.priorities) * count).reshape(-1, count))
+        rows, leaves = sum_tree.find(ring.priorities, (bits >> 8).astype(jnp.float32) / 2**24)
+        weights = importance_weights(leaves, beta)
+
+    def take(tree: Tree, places: Array) -> Tree:
+        return jax.tree.map(lambda leaf: leaf.take(places, axis=0, mode="clip"), tree)
+
+    last, rewards, discounts = rows, take(ring.rewards, rows), jnp.float32(gamma)
+    if steps > 1:
+        inside = (rows[:, None] + ring.lanes * jnp.arange(steps)[None]) % ring.capacity
+        room = (ring.head - 1 - rows) % ring.capacity // ring.lanes + 1
+        rewards, lengths = fold_windows(take(ring.rewards, inside), take(ring.ends, inside) != 0, room, gamma)
+        last, discounts = (rows + ring.lanes * (lengths - 1)) % ring.capacity, discounts ** jnp.float32(lengths)
+    discounts = jnp.where(take(ring.ends, last) == TERMINATED, 0, discounts)
+    observations, actions = take((ring.observations, ring.actions), rows)
+    return TransitionBatch(observations, actions, rewards, discounts, take(ring.next_observations, last), weights), rows
+
+
+def update_priorities(
+    ring: TransitionRing, rows: Array, errors: Array, alpha: Array = 1.0, wanted: Array = True
+) -> TransitionRing:
+    """Sets the priorities of `rows [n]` from their `errors [n]`, if `wanted`. One non-finite error changes nothing."""
+    if ring.priorities is None:
+        raise InputError("this ring has no priorities; make it with prioritized=True")
+    priorities = priorities_of(jnp.asarray(errors, jnp.float32))
+    wanted &= jnp.isfinite(priorities).all()
+    largest = jnp.where(wanted, jnp.maximum(ring.max_priority, priorities.max()), ring.max_priority)
+    levels = sum_tree.assign(ring.priorities, jnp.asarray(rows), priorities**alpha, wanted)
+    return dataclasses.replace(ring, priorities=levels, max_priority=largest)

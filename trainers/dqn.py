@@ -1,0 +1,222 @@
+"""Deep Q-learning (Mnih et al., 2015) as pure functions, with double targets, dueling heads and prioritised replay."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ..envs.spaces import Spaces
+from ..replay.frame_stacks import MOST_FRAMES
+from ..replay.windows import TransitionBatch
+from ..utils.arrays import Array
+from ..utils.errors import InputError
+from ..utils.schedules import Ramp, ramp
+from ..utils.settings import setting
+from ..utils.trees import Tree
+from .actor_critic import require_same_shape
+from .algorithm import Algorithm, Progress, Replay, Sampling, Update
+from .convolutions import choose_images
+from .network_config import MAX_COUNT, NetworkConfig
+from .networks import Activation, layered
+from .policy import Policy, PolicyParams
+
+__all__ = ["DqnConfig"]
+
+_MOST_SAMPLES = 2**24
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DqnConfig(NetworkConfig):
+    """Steps are environment steps, summed over the environments, unless a setting says otherwise."""
+
+    algorithm: ClassVar[str] = "dqn"
+
+    learning_rate: float = NetworkConfig.with_default("learning_rate", 1e-3)
+    max_grad_norm: float | None = NetworkConfig.with_default("max_grad_norm", 10.0)
+    batch_size: int = NetworkConfig.with_default("batch_size", 32)
+    activation: Activation = NetworkConfig.with_default("activation", "relu")
+
+    rollout_steps: int = setting(4, "Steps for each environment between updates.", least=1, most=2**20)
+    gradient_steps: int = setting(1, "Gradient steps after each `rollout_steps`.", least=1, most=2**20)
+    buffer_size: int = setting(100_000, "Transitions in the ring.", least=1, most=MAX_COUNT)
+    warmup_steps: int = setting(1000, "Random steps before learning starts.", least=0, most=MAX_COUNT // 2)
+    multi_step: int = setting(1, "Rewards summed before bootstrapping.", least=1, most=1024)
+    double: bool = setting(True, "The online network chooses the action that the target network values.")
+    dueling: bool = setting(False, "Separate heads for the value and the advantages.")
+    huber_delta: float | None = setting(1.0, "Where the loss turns linear; None for squared.", traced=True, above=0)
+    target_period: int = setting(1000, "Steps between target updates.", traced=True, least=1, most=MAX_COUNT)
+    tau: float = setting(1.0, "How far each of them moves the target network.", traced=True, above=0, most=1)
+    explore_rate: float = setting(1.0, "The chance of a random action, at first.", traced=True, least=0, most=1)
+    final_explore_rate: float = setting(0.05, "That chance in the end.", traced=True, least=0, most=1)
+    explore_fraction: float = setting(0.1, "The share of `schedule_steps` that it takes.", traced=True, above=0)
+    explore_schedule: Ramp = setting("linear", "How it gets there.")
+    prioritized: bool = setting(False, "Draw transitions by the size of their last error.")
+    priority_alpha: float = setting(0.6, "The priorities' exponent.", traced=True, least=0, most=1)
+    priority_beta: float = setting(0.4, "The importance weights' exponent, at first.", traced=True, least=0, most=1)
+    final_priority_beta: float = setting(1.0, "That exponent at `schedule_steps`.", traced=True, least=0, most=1)
+    frame_stack: int = setting(1, "Frames in an observation, each stored once.", least=1, most=MOST_FRAMES)
+    log_every: int = setting(1000, "Steps between rows of metrics.", least=1)
+
+    def check(self) -> None:
+        if self.explore_schedule == "exponential" and not (self.explore_rate and self.final_explore_rate):
+            raise InputError(
+                "agent.explore_schedule=exponential cannot start at or reach 0; raise agent.explore_rate and "
+                "agent.final_explore_rate, or choose linear"
+            )
+        if self.gradient_steps * self.batch_size > _MOST_SAMPLES:
+            raise InputError(
+                f"agent.gradient_steps={self.gradient_steps} times agent.batch_size={self.batch_size} is above the "
+                f"limit of {_MOST_SAMPLES}; lower one of them"
+            )
+
+    def build(self, spaces: Spaces) -> Algorithm:
+        model = QNetwork(self, spaces)
+        sizes = (
+            "gradient_steps",
+            "batch_size",
+            "buffer_size",
+            "warmup_steps",
+            "multi_step",
+            "frame_stack",
+            "log_every",
+        )
+        replay = Replay(
+            **{name: getattr(self, name) for name in sizes},
+            steps=self.rollout_steps,
+            prioritized=self.prioritized,
+            sampling=sampling,
+            latest=("train/explore_rate", "train/learning_rate", "train/priority_beta"),
+        )
+        return Algorithm(
+            init=functools.partial(init, model),
+            update=functools.partial(update, model),
+            policy=model.policy,
+            policy_params=lambda state: model.policy_params(state.params, state.explore_rate),
+            store=lambda num_envs, time_limit: replay,
+        )
+
+
+class QNetwork:
+    """Pure functions of parameters in one flat vector; holds only static settings.
+
+    A host driver hands the state over every few steps, and pays for each array in it.
+    """
+
+    def __init__(self, config: DqnConfig, spaces: Spaces) -> None:
+        if not spaces.action.discrete:
+            raise InputError(f"DQN needs Discrete actions, and these are {spaces.action}; use PPO or AWR")
+        images = choose_images(spaces.observation, config.force_mlp)
+        self.policy = Policy(spaces, config.hidden_sizes, config.activation, None, None, images, greedy=True)
+        self._dueling = config.dueling
+        self._shapes = self.policy.kernel_shapes() + self.policy.kernel_shapes(1)[-1:] * config.dueling
+        ends = itertools.accumulate(
+            (size for shape in self._shapes for size in (shape[-1], math.prod(shape))), initial=0
+        )
+        parts = list(itertools.starmap(slice, itertools.pairwise(ends)))
+        self._layout = list(zip(parts[::2], parts[1::2], self._shapes, strict=True))
+
+    def init_params(self, key: Array) -> Array:
+        layers = layered(self._shapes, self.policy.nonlinearity).init(key)
+        return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(layers)])
+
+    def layers(self, params: Array) -> list[dict[str, Array]]:
+        """Views of each layer's arrays. With dueling, the last two are the advantages' head and the value's."""
+        return [{"bias": params[bias], "kernel": params[kernel].reshape(shape)} for bias, kernel, shape in self._layout]
+
+    def acting_layers(self, layers: Tree) -> Tree:
+        """`V + A - mean(A)` is linear, so the dueling heads fold into one ordinary layer."""
+        if not self._dueling:
+            return layers
+        *hidden, advantages, value = layers
+        return [*hidden, {k: value[k] + x - x.mean(axis=-1, keepdims=True) for k, x in advantages.items()}]
+
+    def policy_params(self, params: Array, explore_rate: Array) -> PolicyParams:
+        return PolicyParams(self.acting_layers(self.layers(params)), None, None, explore_rate)
+
+    def values(self, layers: Tree, observations: Tree) -> Array:
+        """`[B, actions]`."""
+        return self.policy.network.apply(self.acting_layers(layers), self.policy.inputs(None, observations))
+
+
+class DqnState(NamedTuple):
+    """`since_target` counts the steps since the target network was last due to move."""
+
+    params: Array
+    target: Array
+    optimizer: Tree
+    explore_rate: Array
+    since_target: Array
+
+
+def explore_rate(config: DqnConfig, fraction: Array) -> Array:
+    rates = config.explore_rate, config.final_explore_rate
+    return jnp.float32(ramp(config.explore_schedule, fraction / config.explore_fraction, *rates))
+
+
+def sampling(config: DqnConfig, fraction: Array) -> Sampling:
+    if not config.prioritized:
+        return Sampling(config.gamma)
+    beta = ramp("linear", fraction, config.priority_beta, config.final_priority_beta)
+    return Sampling(config.gamma, config.priority_alpha, beta)
+
+
+def init(model: QNetwork, config: DqnConfig, key: Array) -> DqnState:
+    params = model.init_params(key)
+    optimizer = config.make_optimizer(config.learning_rate, config.momentum, None).init(params)
+    rate = jnp.float32(1) if config.warmup_steps else explore_rate(config, 0.0)
+    return DqnState(params, jnp.copy(params), optimizer, rate, jnp.int32(0))
+
+
+def td_targets(model: QNetwork, double: bool, params: Array, target: Array, batch: TransitionBatch) -> Array:
+    """`[B]`. With `double` (van Hasselt et al., 2016), the online network chooses the next action."""
+    values = model.values(model.layers(target), batch.next_observations)
+    if double:
+        best = value_of(values, model.values(model.layers(params), batch.next_observations).argmax(axis=1))
+    else:
+        best = values.max(axis=1)
+    require_same_shape(best, batch.rewards)
+    return batch.rewards + batch.discounts * best
+
+
+def value_of(values: Array, actions: Array) -> Array:
+    """`values [B, actions]` at `actions [B]`."""
+    return jnp.where(actions[:, None] == jnp.arange(values.shape[1])[None], values, 0).sum(axis=1)
+
+
+def td_loss(errors: Array, weights: Array, huber_delta: Array) -> Array:
+    """The weighted mean of the Huber loss of `errors [B]`, or without a `huber_delta`, of their squares."""
+    losses = errors**2
+    if huber_delta is not None:
+        size = jnp.abs(errors)
+        losses = jnp.where(size <= huber_delta, 0.5 * losses, huber_delta * (size - 0.5 * huber_delta))
+    if weights is not None:
+        require_same_shape(errors, weights)
+        losses *= weights
+    return losses.mean()
+
+
+def update(model: QNetwork, config: DqnConfig, state: DqnState, batch: TransitionBatch, progress: Progress) -> Update:
+    """One gradient step, and then a target update for each period that the new steps complete."""
+    targets = td_targets(model, config.double, state.params, state.target, batch)
+
+    def loss(layers: Tree, batch: TransitionBatch) -> tuple[Array, dict[str, Array]]:
+        values = value_of(model.values(layers, batch.observations), batch.actions)
+        mean = td_loss(targets - values, batch.weights, config.huber_delta)
+        return mean, {"loss/td": mean, "train/mean_q": values.mean(), "errors": targets - values}
+
+    optimizer = config.make_optimizer(config.learning_rate, config.momentum, progress)
+    gradient, metrics = optimizer.gradient_of(loss)(model.layers(state.params), batch)
+    params, optimizer_state = optimizer.step(state.params, gradient, state.optimizer)
+
+    periods, since_target = jnp.divmod(state.since_target + progress.new_steps, config.target_period)
+    kept = jnp.float32(1 - config.tau) ** jnp.float32(periods)
+    rate, errors = explore_rate(config, progress.fraction), metrics.pop("errors")
+    metrics |= {"train/explore_rate": rate, "train/learning_rate": optimizer.learning_rate}
+    if config.prioritized:
+        metrics["train/priority_beta"] = sampling(config, progress.fraction).beta
+    target = kept * state.target + (1 - kept) * params
+    return Update(DqnState(params, target, optimizer_state, rate, jnp.int32(since_target)), metrics, errors)

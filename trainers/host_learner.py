@@ -1,0 +1,122 @@
+"""What a run on host environments has whatever its store: compiled programs, a state, an actor and a checkpoint."""
+
+import abc
+import functools
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import Any, Generic, TypeVar
+
+import jax
+import numpy as np
+
+from ..envs.base import Envs
+from ..replay.collector import Act, Collector
+from ..utils.errors import InputError
+from ..utils.pytrees import named_leaves
+from ..utils.seeding import BLANK_KEY, Stream, stream_key
+from ..utils.trees import Tree
+from .algorithm import AgentConfig, Algorithm, as_arrays
+from .compilation import acts_with_numpy, choose_devices, compile_in_background, device_for_host
+from .driver import Advance, Goal, saved_learner
+from .numpy_actor import NumpyActor
+from .policy import TrainedPolicy
+
+SomeCollector = TypeVar("SomeCollector", bound=Collector)
+
+
+class HostPrograms:
+    """An algorithm's functions, compiled once for fixed shapes. They serve any seed and any traced values.
+
+    `lower_update(config, state)` traces the update for a config on the device and the shapes of a state.
+    """
+
+    def __init__(
+        self, config: AgentConfig, algorithm: Algorithm, envs: Envs, device: str, lower_update: Callable[..., Any]
+    ) -> None:
+        config, init = as_arrays(config), jax.jit(algorithm.init)
+        state = init.eval_shape(config, BLANK_KEY)
+        self.device = choose_devices(device_for_host(device, algorithm.policy))[0]
+        with jax.default_device(self.device):
+            config = jax.device_put(config, self.device)
+            self.init = compile_in_background(init.lower(config, BLANK_KEY), self.device, "least")
+            self.update: Future[Any] = compile_in_background(lower_update(config, state), self.device)
+            self.act = None
+            if not acts_with_numpy(self.device, algorithm.policy):
+                noise = algorithm.policy.distribution.draw_noise(np.random.default_rng(0), (envs.num_envs,))
+                lowered = jax.jit(algorithm.act).lower(state, envs.observations, noise)
+                self.act = compile_in_background(lowered, self.device).result()
+
+
+class HostLearner(abc.ABC, Generic[SomeCollector]):
+    """`programs` may come from a learner with the same static settings."""
+
+    def __init__(
+        self,
+        config: AgentConfig,
+        algorithm: Algorithm,
+        collector: SomeCollector,
+        seed: int,
+        device: str,
+        programs: HostPrograms | None,
+    ) -> None:
+        self.algorithm, self.collector, self.updates = algorithm, collector, 0
+        self._envs, self._compile_started = collector.envs, time.perf_counter()
+        self.programs = programs or HostPrograms(config, algorithm, self._envs, device, self._lower_update)
+        self._config = jax.device_put(as_arrays(config), self.programs.device)
+        self.state: Any = self.programs.init.result()(self._config, stream_key(seed, Stream.LEARNER))
+
+    @abc.abstractmethod
+    def _lower_update(self, config: AgentConfig, state: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def advance(self, goal: Goal, should_stop: Callable[[], bool]) -> Advance:
+        """Trains up to the next row of metrics, unless `should_stop()` first."""
+
+    def finish_compiling(self) -> float:
+        self.programs.update.result()
+        return time.perf_counter() - self._compile_started
+
+    @property
+    def steps(self) -> int:
+        return self.collector.steps
+
+    @property
+    def policy(self) -> TrainedPolicy:
+        """A frozen copy of the current policy."""
+        return TrainedPolicy(self.algorithm.policy, self.algorithm.policy_params(self._on_host()))
+
+    def collect(self, should_stop: Callable[[], bool] = lambda: False) -> bool:
+        """Steps the environments until there is enough for an update (True) or `should_stop()` (False)."""
+        return self.collector.collect(self._actor(), should_stop)
+
+    def _on_host(self) -> Any:
+        return jax.tree.map(np.asarray, self.state)
+
+    @functools.cached_property
+    def _numpy_actor(self) -> NumpyActor:
+        return NumpyActor(self.algorithm.policy, self._envs.num_envs)
+
+    def _actor(self) -> Act:
+        state, device_act = self.state, self.programs.act
+        if device_act is None:
+            return self._numpy_actor.load(self.algorithm.policy_params(self._on_host()))
+        return lambda observations, noise: np.asarray(device_act(state, observations, noise)[0])
+
+    def state_dict(self) -> dict[str, Tree]:
+        return {
+            "policy": self.policy.state_dict(),
+            "learner": named_leaves(self._on_host()),
+            "collector": self.collector.state_dict(),
+            "step": self.steps,
+            "updates": self.updates,
+            "num_envs": self._envs.num_envs,
+        }
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """InputError, before any change, if `saved` is from other environments or another kind of learner."""
+        if "collector" not in saved:
+            raise InputError("the checkpoint is of a compiled environment; use the same one, or another directory")
+        state = saved_learner(saved, self.state, self._envs.num_envs, self._envs.spaces)
+        self.collector.load_state_dict(saved["collector"])
+        self.state, self.updates = jax.device_put(state, self.programs.device), saved["updates"]
