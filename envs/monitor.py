@@ -181,4 +181,7 @@ def _video_recorder(options: Any) -> VideoRecorder:
         if key not in known:
             fix = suggest(str(key), known, f"the keys are {', '.join(known)}")
             raise InputError(f"unknown key {key!r} in video_kwargs; {fix}")
-    return VideoRecorder(**{**(options or {}), **({"root_dir": None} if diverted_to.get() else {})})
+    arguments = dict(options or {})
+    if diverted_to.get():
+        arguments.pop("root_dir", None)
+    return VideoRecorder(**arguments)

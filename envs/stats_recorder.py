@@ -45,7 +45,7 @@ class StatsRecorder(MonitorToolChain):
     @property
     def path(self) -> Path | None:
         """The CSV file."""
-        return self._writer and self._writer.path
+        return None if self._writer is None else self._writer.path
 
     def set_monitor(self, monitor: "Monitor") -> None:
         super().set_monitor(monitor)

@@ -19,7 +19,7 @@ from ...utils.errors import InputError
 from ...utils.files import read_text
 from .sheet_numbers import BadNumber, read_numbers
 
-MAX_MONITOR_BYTES = 64 << 20
+MAX_MONITOR_BYTES = 32 << 20
 
 _DELIMITERS = ",;\t|"
 _COMMENT_STARTS = ("#{", "# ")  # not a bare #, which also starts a spreadsheet's #DIV/0!

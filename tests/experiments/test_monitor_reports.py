@@ -98,7 +98,7 @@ def test_what_cannot_be_read_is_named(content, message):
 def test_a_file_past_the_limit_is_refused():
     with Path("big.csv").open("wb") as file:
         file.truncate(MAX_MONITOR_BYTES + 1)
-    with pytest.raises(InputError, match="limit of 64 MiB"):
+    with pytest.raises(InputError, match="limit of 32 MiB"):
         report("big.csv")
 
 
