@@ -12,6 +12,7 @@ import gymnasium
 from ..utils.errors import InputError, suggest
 from ..utils.files import PathLike
 from .base import as_reward
+from .calls import carries_info
 from .gymnasium_vector import is_vector_env
 from .monitor_tools import MonitorToolChain, Stats, checked_folder, checked_prefix
 from .stats_recorder import StatsRecorder
@@ -85,7 +86,7 @@ class Monitor(gymnasium.Wrapper):
         result = self.env.reset(**kwargs)
         self.stats.begin_episode()
         self._in_episode, self._env_closed = True, False
-        observation, *info = result if self._carries_info(result) else (result,)
+        observation, *info = result if carries_info(self.env, result) else (result,)
         for tool in self.tools:
             observation = tool._after_reset(observation)
         return (observation, *info) if info else observation
@@ -156,14 +157,6 @@ class Monitor(gymnasium.Wrapper):
         else:
             setattr(self.env, name, value)
         return True
-
-    def _carries_info(self, result: Any) -> bool:
-        """Whether `reset` gave `(observation, info)`, and not an observation that is itself such a pair."""
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None)):
-            return False
-        parts = getattr(getattr(self.env, "observation_space", None), "spaces", None)
-        keys = getattr(parts[1], "spaces", None) if isinstance(parts, tuple) and len(parts) == 2 else None
-        return not (isinstance(keys, Mapping) and set(keys) == set(result[1] or ()))
 
 
 def _require_single_env(env: Any) -> None:

@@ -140,7 +140,7 @@ def map_space(function: Any, space: Any, *values: Tree) -> Tree:
 
 def read_spaces(observation_space: Any, action_space: Any) -> Spaces:
     """Reads Gymnasium's or Gym's spaces. InputError for one that cannot be trained on."""
-    if not {"Box", "Discrete"} & _kinds(action_space) or 0 in action_space.shape:
+    if not {"Box", "Discrete"} & space_kinds(action_space) or 0 in action_space.shape:
         raise InputError(
             f"the action space {_name(action_space)} is not supported; wrap the environment to take Discrete "
             "or Box actions"
@@ -151,7 +151,7 @@ def read_spaces(observation_space: Any, action_space: Any) -> Spaces:
     return spaces
 
 
-def _kinds(space: Any) -> set[str]:
+def space_kinds(space: Any) -> set[str]:
     """Class names, so that neither library need be imported."""
     return {kind.__name__ for kind in type(space).__mro__}
 
@@ -161,7 +161,7 @@ def _name(space: Any) -> str:
 
 
 def _read(space: Any) -> Any:
-    kinds = _kinds(space)
+    kinds = space_kinds(space)
     if "Box" in kinds:
         return ArraySpace(False, np.array(space.low, space.dtype), np.array(space.high, space.dtype))
     if "MultiBinary" in kinds:

@@ -58,7 +58,9 @@ class Run:
         saved = directory.checkpoints.load("latest")
         if saved is not None:
             if "run" not in saved:
-                raise InputError(f"{directory.path} holds a checkpoint of AwrTrainer, DQN or PPO; choose another workdir")
+                raise InputError(
+                    f"{directory.path} holds a checkpoint of AwrTrainer, DQN or PPO; choose another workdir"
+                )
             learner.load_state_dict(saved)
             self.state = RunState(**saved["run"])
         elif directory.summary.exists():

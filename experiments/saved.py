@@ -14,8 +14,8 @@ from ..trainers.evaluation import episode_metrics, run_episodes
 from ..trainers.policy import TrainedPolicy
 from ..utils.errors import InputError
 from ..utils.files import PathLike
+from ..utils.progress import say
 from .environments import ConfiguredEnvs
-from .progress import say
 from .run_directory import RunDirectory
 from .video import Camera
 

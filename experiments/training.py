@@ -9,17 +9,16 @@ from typing import Any
 
 from ..configs import Config
 from ..envs.make import EnvFactory
-from ..trainers.callbacks import Callback
+from ..trainers.callbacks import Callback, listed_callbacks
 from ..trainers.driver import Driver
 from ..trainers.policy import TrainedPolicy
-from ..utils.errors import InputError
 from ..utils.files import PathLike
+from ..utils.progress import ProgressDisplay, say
 from .curve import Curve
 from .drivers import Drivers
 from .environments import ConfiguredEnvs, naming_factory
 from .interrupts import Interrupts
 from .loop import TrainingLoop
-from .progress import ProgressDisplay, say
 from .run import Run
 from .run_directory import RunDirectory
 from .video import Camera, has_video
@@ -49,7 +48,7 @@ def train(
         workdir: by default, a new directory under runs/.
         env_fn: makes an environment, in place of `config.env`. It may return a Gymnasium vector environment,
             whose size then replaces `config.num_envs`, or a pure JAX one: a `PureEnv`, or one of gymnax or Brax.
-        callbacks: each is called with a `Report` after every update.
+        callbacks: each is called with a `Report` for every row of metrics.
 
     Raises:
         InputError: a setting is wrong, the directory holds another run, or `config.video` cannot be honoured.
@@ -59,9 +58,7 @@ def train(
     started = time.perf_counter()
     config, ignored = naming_factory(config, env_fn)
     ignored += ("video",)  # it changes nothing that is learned, so it may be switched on later
-    listed = list(callbacks) if isinstance(callbacks, Iterable) else None
-    if listed is None or not all(map(callable, listed)):
-        raise InputError(f"callbacks={callbacks!r} is not allowed; pass a list of functions")
+    listed = listed_callbacks(callbacks)
     directory = None if workdir is None else RunDirectory(workdir)
     if directory is not None:
         directory.require_same_run(config, ignored)

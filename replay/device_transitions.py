@@ -6,7 +6,6 @@ and sample after. Each step keeps the observation that it led to, since a side t
 """
 
 import dataclasses
-import numbers
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +14,7 @@ import numpy as np
 from ..utils.arrays import Array, put
 from ..utils.errors import InputError
 from ..utils.hashing import mix
+from ..utils.settings import whole_number
 from ..utils.trees import Tree
 from . import sum_tree
 from .device_buffer import MAX_SLOTS, TERMINATED, TRUNCATED, Transitions
@@ -46,10 +46,8 @@ class TransitionRing:
 
 def init(observation: Tree, action: Tree, *, size: int, lanes: int = 1, prioritized: bool = False) -> TransitionRing:
     """An empty ring of `size` transitions, rounded up to whole slots, like one `observation` and one `action`."""
-    for name, number in {"size": size, "lanes": lanes}.items():
-        if not isinstance(number, numbers.Integral) or not 1 <= number <= MAX_SLOTS:
-            raise InputError(f"{name}={number!r} is not allowed; use a whole number from 1 to {MAX_SLOTS}")
-    rows = -(-int(size) // int(lanes)) * int(lanes)
+    size, lanes = whole_number("size", size, 1, MAX_SLOTS), whole_number("lanes", lanes, 1, MAX_SLOTS)
+    rows = -(-size // lanes) * lanes
 
     def zeros(example: Tree) -> Tree:
         return jax.tree.map(lambda leaf: jnp.zeros((rows, *jnp.shape(leaf)), jnp.result_type(leaf)), example)
@@ -64,7 +62,7 @@ def init(observation: Tree, action: Tree, *, size: int, lanes: int = 1, prioriti
         next_observations=zeros(observation),
         priorities=[jnp.zeros(shape, jnp.float32) for shape in sum_tree.level_shapes(rows)] if prioritized else None,
         max_priority=jnp.float32(1),
-        lanes=int(lanes),
+        lanes=lanes,
     )
 
 

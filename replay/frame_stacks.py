@@ -13,7 +13,7 @@ MOST_FRAMES = 256
 
 def stack_axis(observations: Tree, frames: int) -> int:
     """Where `observations [N, ...]` hold their frames: on the first axis after N, or else on the last."""
-    shape = observations.shape[1:] if isinstance(observations, np.ndarray) else ()
+    shape: tuple[int, ...] = observations.shape[1:] if isinstance(observations, np.ndarray) else ()
     if frames not in shape[:1] + shape[-1:]:
         given = f"have shape {shape}" if isinstance(observations, np.ndarray) else "are nested"
         raise InputError(

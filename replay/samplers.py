@@ -1,6 +1,5 @@
 """Draws rows of a transition ring, uniformly or by priority."""
 
-import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from ..utils.errors import InputError
 from ..utils.seeding import generator_from_state, new_seed
+from ..utils.settings import real_number, whole_number
 from ..utils.trees import Tree
 from .sum_tree import SumTree
 from .transition_ring import ReplayBuffer
@@ -55,8 +55,7 @@ class UniformSampler:
         return self.rows
 
     def _choose(self, n: int, steps: int | None) -> np.ndarray:
-        if not isinstance(n, int | np.integer) or n < 1:
-            raise InputError(f"cannot draw {n!r} rows; ask for a whole number, at least 1")
+        n = whole_number("n", n, least=1)
         if not len(self.buffer):
             raise RuntimeError("the buffer is empty; add some steps first")
         rows = self._draw(n)
@@ -64,10 +63,10 @@ class UniformSampler:
             usable = self.buffer.has_window(rows, steps)
             if 0 not in usable.tobytes():
                 break
-            rows[~usable] = self._draw(n - np.count_nonzero(usable))
+            rows[~usable] = self._draw(n - int(usable.sum()))
         else:
             unusable = ~self.buffer.has_window(rows, steps)
-            rows[unusable] = self._draw_from_list(np.count_nonzero(unusable), steps)
+            rows[unusable] = self._draw_from_list(int(unusable.sum()), steps)
         self.rows = rows
         return rows
 
@@ -102,10 +101,8 @@ class PriorSampler(UniformSampler):
     """
 
     def __init__(self, buffer: ReplayBuffer, alpha: float, seed: int | np.random.Generator | None = None) -> None:
-        if not isinstance(alpha, numbers.Real) or not 0 <= alpha < np.inf:
-            raise InputError(f"alpha={alpha!r} is not allowed; use a number, at least 0")
         super().__init__(buffer, seed)
-        self.alpha, self.max_priority = alpha, 1.0
+        self.alpha, self.max_priority = real_number("alpha", alpha, least=0), 1.0
         self._tree, self._slots_seen = SumTree(1), 0
 
     @property

@@ -1,13 +1,13 @@
 """A ring of single steps, each slot holding one step of every environment."""
 
 import itertools
-import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..utils.errors import InputError
+from ..utils.settings import whole_number
 from ..utils.trees import Tree, tree_assign, tree_copy, tree_leaves, tree_map, tree_stack, tree_take
 from .frame_stacks import MOST_FRAMES, FrameStacks
 from .ring import ring_distance, ring_slots, ring_write
@@ -33,11 +33,8 @@ class ReplayBuffer:
     ready_for_sample = True
 
     def __init__(self, size: int, frame_stack: int = 1) -> None:
-        if not isinstance(size, numbers.Real) or not 1 <= size < np.inf or size != int(size):
-            raise InputError(f"size={size!r} is not allowed; use a whole number, at least 1")
-        if not isinstance(frame_stack, numbers.Integral) or not 1 <= frame_stack <= MOST_FRAMES:
-            raise InputError(f"frame_stack={frame_stack!r} is not allowed; use a whole number from 1 to {MOST_FRAMES}")
-        self.size, self.frame_stack = int(size), int(frame_stack)
+        self.size = whole_number("size", size, least=1)
+        self.frame_stack = whole_number("frame_stack", frame_stack, least=1, most=MOST_FRAMES)
         self.data: dict[str, Tree] = {}
         self.slots = self.n_envs = self.filled = self.head = 0
         self.added = 0

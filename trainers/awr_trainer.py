@@ -1,8 +1,7 @@
 """AWR as an object, with the interface of Trax's trainer. It runs the same functions as `pathrl.train`."""
 
 import dataclasses
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from .awr import AwrConfig
 from .checkpoints import Checkpoints
 from .evaluation import episode_metrics, run_episodes
 from .host_driver import BatchLearner, make_learner
+from .keywords import keywords_in_errors
 from .policy import TrainedPolicy
 
 __all__ = ["AwrTrainer"]
@@ -112,7 +112,7 @@ class AwrTrainer:
         self._observation_dtype = self._observation_space.dtype
 
         self._seed = self._options.random_seed or 0
-        with _constructor_names_in_errors():
+        with keywords_in_errors(_HYPERPARAMETERS):
             learner = make_learner(self._config, self._train_envs, self._seed, boundary=self._options.boundary)
         assert isinstance(learner, BatchLearner)
         assert isinstance(learner.collector, PathCollector)
@@ -200,7 +200,7 @@ class AwrTrainer:
 
     def _collect(self) -> None:
         before = self._collector.new_steps
-        with _constructor_names_in_errors():
+        with keywords_in_errors(_HYPERPARAMETERS):
             self._learner.collect()
         self._n_observations_seen += self._collector.new_steps - before
 
@@ -216,7 +216,9 @@ class AwrTrainer:
         saved: Tree = Checkpoints(output_dir).load("latest")
         if saved is not None:
             if "trainer" not in saved:
-                raise InputError(f"{output_dir} belongs to a run of pathrl.train; choose another output_dir")
+                raise InputError(
+                    f"{output_dir} belongs to a run of pathrl.train or to another model; choose another output_dir"
+                )
             self._learner.load_state_dict(saved)
             self._total_opt_step = saved["trainer"]["total_opt_step"]
             self._n_observations_seen = saved["trainer"]["n_observations_seen"]
@@ -231,16 +233,5 @@ def _read_arguments(hyperparameters: dict[str, Any], keywords: dict[str, Any]) -
         raise TypeError(f"AwrTrainer has no keyword {name!r}; {fix}")
     options = _Options(**{name: value for name, value in keywords.items() if name in option_names})
     settings: dict[str, Any] = {"scale_values": False} | {k: v for k, v in keywords.items() if k not in option_names}
-    with _constructor_names_in_errors():
+    with keywords_in_errors(_HYPERPARAMETERS):
         return options, AwrConfig(**{_HYPERPARAMETERS[k]: v for k, v in hyperparameters.items()}, **settings)
-
-
-@contextmanager
-def _constructor_names_in_errors() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        message = str(error).replace("max_episode_steps", "max_timestep")
-        for name, field in _HYPERPARAMETERS.items():
-            message = message.replace(f"agent.{field}=", f"{name}=")
-        raise InputError(message.replace("agent.", "")) from None

@@ -16,7 +16,7 @@ __all__ = ["Report"]
 
 @dataclasses.dataclass
 class Report:
-    """What a callback is given after each update.
+    """What a callback is given after each row of metrics: an update, or in DQN several.
 
     `metrics` is the row about to be logged; it has `eval/` entries when an evaluation has just run.
     """
@@ -33,6 +33,13 @@ class Report:
 
 Callback: TypeAlias = Callable[[Report], Mapping[str, float] | None]
 """May return metrics to add to the row."""
+
+
+def listed_callbacks(callbacks: Iterable[Callback]) -> list[Callback]:
+    listed = list(callbacks) if isinstance(callbacks, Iterable) else None
+    if listed is None or not all(map(callable, listed)):
+        raise InputError(f"callbacks={callbacks!r} is not allowed; pass a list of functions")
+    return listed
 
 
 def run_callbacks(callbacks: Iterable[Callback], step: int, row: dict[str, Any], policy: TrainedPolicy) -> bool:

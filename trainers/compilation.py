@@ -1,8 +1,10 @@
 """Where and how the jitted functions are compiled."""
 
 import contextlib
+import functools
 import math
 import os
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -79,21 +81,47 @@ def enable_compilation_cache() -> None:
 
 def compile_in_background(lowered: Any, device: Any, effort: Effort = "full") -> Future[Any]:
     """Compiles a lowered function on another thread; XLA releases the interpreter while it works."""
-    options: dict[str, Any] = {}
-    if device.platform == "cpu":
-        options = dict(_CPU_EFFORTS[effort])
-        # XLA splits a program 32 ways for parallel code generation; parts beyond the cores only add overhead.
-        options["xla_cpu_parallel_codegen_split_count"] = min(usable_cores(), 32)
 
     def run() -> Any:
-        try:
-            return lowered.compile(options)
-        except jax.errors.JaxRuntimeError as error:
-            if "option" not in str(error):
-                raise
-            return lowered.compile()  # XLA renames its options from time to time
+        return _with_known_options(lowered.compile, _options(device, effort))
 
     pool = ThreadPoolExecutor(1)
     future = pool.submit(run)
     pool.shutdown(wait=False)
     return future
+
+
+def jit_for(device: Any, function: Callable[..., Any], effort: Effort = "full", **jit_options: Any) -> Any:
+    """`jax.jit` with the same care, for a function whose shapes are not known ahead. Keep its state on `device`."""
+
+    @functools.wraps(function)
+    def traced(*arguments: Any) -> Any:
+        with jax.default_device(device):
+            return function(*arguments)
+
+    return jax.jit(traced, compiler_options=_working_options(device, effort), **jit_options)
+
+
+def _options(device: Any, effort: Effort) -> dict[str, Any]:
+    if device.platform != "cpu":
+        return {}
+    # XLA splits a program 32 ways for parallel code generation; parts beyond the cores only add overhead.
+    return _CPU_EFFORTS[effort] | {"xla_cpu_parallel_codegen_split_count": min(usable_cores(), 32)}
+
+
+@functools.cache
+def _working_options(device: Any, effort: Effort) -> dict[str, Any]:
+    def tried(options: dict[str, Any]) -> dict[str, Any]:
+        jax.jit(lambda x: x).lower(jax.device_put(0, device)).compile(options)
+        return options
+
+    return _with_known_options(tried, _options(device, effort))
+
+
+def _with_known_options(compile_with: Callable[[dict[str, Any]], Any], options: dict[str, Any]) -> Any:
+    try:
+        return compile_with(options)
+    except jax.errors.JaxRuntimeError as error:
+        if "option" not in str(error):
+            raise
+        return compile_with({})  # XLA renames its options from time to time

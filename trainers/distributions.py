@@ -94,7 +94,7 @@ class EpsilonGreedy:
 
     def draw_noise(self, source: NoiseSource, shape: tuple[int, ...]) -> Array:
         if isinstance(source, np.random.Generator):
-            uniform = source.random((*shape, 2), np.float32)
+            uniform: Array = source.random((*shape, 2), np.float32)
         else:
             uniform = jax.random.uniform(source, (*shape, 2), jnp.float32)
         return uniform * np.array([1, self.size], np.float32).reshape(*[1] * len(shape), 2)

@@ -199,6 +199,12 @@ def td_loss(errors: Array, weights: Array, huber_delta: Array) -> Array:
     return losses.mean()
 
 
+def moved_target(target: Array, params: Array, tau: Array, times: Array) -> Array:
+    """The target network after moving a share `tau` of the way to `params`, that many times."""
+    kept = jnp.float32(1 - tau) ** jnp.float32(times)
+    return kept * target + (1 - kept) * params
+
+
 def update(model: QNetwork, config: DqnConfig, state: DqnState, batch: TransitionBatch, progress: Progress) -> Update:
     """One gradient step, and then a target update for each period that the new steps complete."""
     targets = td_targets(model, config.double, state.params, state.target, batch)
@@ -213,10 +219,9 @@ def update(model: QNetwork, config: DqnConfig, state: DqnState, batch: Transitio
     params, optimizer_state = optimizer.step(state.params, gradient, state.optimizer)
 
     periods, since_target = jnp.divmod(state.since_target + progress.new_steps, config.target_period)
-    kept = jnp.float32(1 - config.tau) ** jnp.float32(periods)
     rate, errors = explore_rate(config, progress.fraction), metrics.pop("errors")
     metrics |= {"train/explore_rate": rate, "train/learning_rate": optimizer.learning_rate}
     if config.prioritized:
         metrics["train/priority_beta"] = sampling(config, progress.fraction).beta
-    target = kept * state.target + (1 - kept) * params
+    target = moved_target(state.target, params, config.tau, periods)
     return Update(DqnState(params, target, optimizer_state, rate, jnp.int32(since_target)), metrics, errors)

@@ -51,7 +51,7 @@ class ReplayLearner(HostLearner[TransitionCollector]):
         arguments = jax.tree.leaves(config), state, steps.no_sums, batches, pack_progress(0, 0)
 
         def learn(*given: Any) -> Tree:
-            *learned, feedback = steps.several(*given)
+            *learned, feedback = steps.several(self._steps_per_call, *given)
             return *learned, feedback if replay.prioritized else None
 
         return jax.jit(learn).lower(*arguments)

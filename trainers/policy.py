@@ -137,6 +137,12 @@ class TrainedPolicy:
 
     def __call__(self, observation: Any, *, generator: np.random.Generator | None = None) -> Any:
         """The most likely action, or with `generator` a sampled one. A batch `[N, ...]` gives N actions."""
+        observations, batched = self.as_batch(observation)
+        actions = self.act(observations, generator)
+        return actions if batched else actions[0]
+
+    def as_batch(self, observation: Any) -> tuple[Tree, bool]:
+        """One observation or several as checked arrays `[N, ...]`, and whether they came as a batch."""
         try:
             arrays = map_space(lambda _, given: np.asarray(given), self.spaces.observation, observation)
             extra_axes = map_space(lambda leaf, x: x.ndim - len(leaf.shape), self.spaces.observation, arrays)
@@ -146,8 +152,7 @@ class TrainedPolicy:
         self.spaces.check_observation(tree_take(arrays, 0) if batched else arrays)
         if not all_finite(arrays):
             raise InputError("the observation holds a NaN or an infinity; pass finite numbers")
-        actions = self.act(arrays if batched else tree_take(arrays, None), generator)
-        return actions if batched else actions[0]
+        return arrays if batched else tree_take(arrays, None), batched
 
     def act(self, observations: Tree, generator: np.random.Generator | None = None) -> np.ndarray:
         """The environment's actions `[N, ...]` for arrays of observations `[N, ...]`, unchecked."""

@@ -143,6 +143,10 @@ def value_loss(values: Array, targets: Array, old_values: Array, value_clip: Arr
     return errors.mean()
 
 
+def total_loss(config: PpoConfig, actor: Array, critic: Array, entropy: Array) -> Array:
+    return actor + config.value_weight * critic - config.entropy_bonus * entropy
+
+
 def loss(
     model: ActorCritic, config: PpoConfig, scaling: Scaling | None, clip: Array, params: Tree, data: Minibatch
 ) -> tuple[Array, Metrics]:
@@ -154,8 +158,7 @@ def loss(
     actor, metrics = policy_loss(log_ratios, advantages, clip, config.dual_clip)
     critic = value_loss(values, data.targets, data.values, config.value_clip)
     entropy = model.distribution.entropy(outputs, log_std)
-    total = actor + config.value_weight * critic - config.entropy_bonus * entropy
-    return total, metrics | {"loss/critic": critic, "train/entropy": entropy}
+    return total_loss(config, actor, critic, entropy), metrics | {"loss/critic": critic, "train/entropy": entropy}
 
 
 class _Passes(NamedTuple):

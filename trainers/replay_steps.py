@@ -33,48 +33,49 @@ class ReplaySteps:
 
     def __init__(self, config: AgentConfig, algorithm: Algorithm, replay: Replay) -> None:
         # Jitted so that finding the metrics' names does not trace it a second time.
-        self._update, self._layout = jax.jit(algorithm.update, inline=True), jax.tree.structure(config)
-        self._batch_size = replay.batch_size
+        self._update = jax.jit(algorithm.update, inline=True)
+        self._layout: Any = jax.tree.structure(config)
         config = as_arrays(config)
         state = jax.eval_shape(algorithm.init, config, BLANK_KEY)
         batch = blank_batch(algorithm.policy.spaces, replay.batch_size, replay.prioritized)
-        self._names = list(self._update.eval_shape(config, state, batch, Progress(np.int32(0), np.float32(0))).metrics)
-        self._latest = np.isin(self._names, replay.latest)
-        self.no_sums = np.zeros(len(self._names), np.float32)
+        self.names = list(self._update.eval_shape(config, state, batch, Progress(np.int32(0), np.float32(0))).metrics)
+        self._latest = np.isin(self.names, replay.latest)
+        self.no_sums = np.zeros(len(self.names), np.float32)
 
     def one(
         self, config: AgentConfig, state: Any, sums: Array, batch: TransitionBatch, progress: Progress
     ) -> tuple[Any, Array, Tree]:
         """The state, the sums and the feedback after one gradient step."""
         state, metrics, feedback = self._update(config, state, batch, progress)
-        values = jnp.stack([jnp.float32(metrics[name]).reshape(()) for name in self._names])
+        values = jnp.stack([jnp.float32(metrics[name]).reshape(()) for name in self.names])
         return state, jnp.where(self._latest, values, sums + values), feedback
 
     def several(
-        self, settings: list[Array], state: Any, sums: Array, batches: TransitionBatch, progress: Array
+        self, count: int, settings: list[Array], state: Any, sums: Array, batches: TransitionBatch, progress: Array
     ) -> tuple[Any, Array, Tree]:
-        """The same for batches laid end to end, with the feedback of the last. It is made to be called from Python.
+        """The same for `count` batches laid end to end, with the feedback of the last, for calls from Python.
 
         `settings` are the config's leaves, since flattening a config takes as long as a small update. `progress`
         is the result of `pack_progress`.
         """
-        config, count = self._layout.unflatten(settings), len(batches.rewards) // self._batch_size
+        config = self._layout.unflatten(settings)
         new_steps, fraction = progress[0], jax.lax.bitcast_convert_type(progress[1], jnp.float32)
-        if count <= 1:
+        if count == 1:
             return self.one(config, state, sums, batches, Progress(new_steps, fraction))
 
         def step(carry: Tree, given: Tree) -> Tree:
-            *carry, feedback = self.one(config, *carry, given[0], Progress(given[1], fraction))  # type: ignore[call-arg]
-            return carry, feedback
+            (state, sums), (batch, new_steps) = carry, given
+            state, sums, feedback = self.one(config, state, sums, batch, Progress(new_steps, fraction))
+            return (state, sums), feedback
 
         split = jax.tree.map(lambda leaf: leaf.reshape(count, -1, *leaf.shape[1:]), batches)
-        (state, sums), feedback = jax.lax.scan(step, [state, sums], (split, counted_last(new_steps, count)))
+        (state, sums), feedback = jax.lax.scan(step, (state, sums), (split, counted_last(new_steps, count)))
         return state, sums, jax.tree.map(lambda leaf: leaf[-1], feedback)
 
     def row(self, sums: Array, count: Array) -> dict[str, Array]:
         """The metrics of `count` gradient steps."""
         values = sums / namespace(sums).where(self._latest | (count == 0), 1, count).astype(np.float32)
-        return dict(zip(self._names, values, strict=True)) | {"train/gradient_steps": count}
+        return dict(zip(self.names, values, strict=True)) | {"train/gradient_steps": count}
 
 
 def pack_progress(new_steps: int, fraction: float) -> np.ndarray:

@@ -1,13 +1,12 @@
 """Independent random streams, all decided by a run's one seed."""
 
 import enum
-import numbers
 import random
 from typing import Any
 
 import numpy as np
 
-from .errors import InputError
+from .settings import whole_number
 
 __all__ = ["set_seed"]
 
@@ -19,11 +18,10 @@ _new_seeds = random.Random()
 
 def set_seed(seed: int) -> None:
     """Seeds Python's and NumPy's global generators, and decides the seeds of models and samplers made without one."""
-    if not isinstance(seed, numbers.Integral) or not 0 <= seed < 2**32:
-        raise InputError(f"seed={seed!r} is not allowed; use a whole number from 0 to {2**32 - 1}")
-    random.seed(int(seed))
+    seed = whole_number("seed", seed, 0, 2**32 - 1)
+    random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002
-    _new_seeds.seed(int(seed))
+    _new_seeds.seed(seed)
 
 
 def new_seed() -> int:

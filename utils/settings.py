@@ -40,18 +40,10 @@ class Settings:
     def __post_init__(self) -> None:
         hints = typing.get_type_hints(type(self))
         for field in dataclasses.fields(self):
-            hint, given = hints[field.name], getattr(self, field.name)
-            limits = field.metadata.get("limits", {})
-            try:
-                value = _convert(given, hint)
-                for number in value if isinstance(value, tuple) else () if value is None else (value,):
-                    if not all(_LIMITS[kind][1](number, limit) for kind, limit in limits.items()):
-                        raise ValueError(number)
-            except (ValueError, TypeError, ArithmeticError, AttributeError, RecursionError):
-                raise InputError(
-                    f"{self.key_prefix}{field.name}={given!r} is not allowed; use {describe(hint, limits)}"
-                ) from None
-            object.__setattr__(self, field.name, value)
+            given, limits = getattr(self, field.name), field.metadata.get("limits", {})
+            object.__setattr__(
+                self, field.name, _checked(self.key_prefix + field.name, given, hints[field.name], limits)
+            )
         self.check()
 
     @classmethod
@@ -61,6 +53,28 @@ class Settings:
 
     def check(self) -> None:
         """Raises InputError if settings that are each allowed do not go together."""
+
+
+def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:
+    """An argument under the rules of a setting."""
+    if type(value) is int and value >= least and most is None:
+        return value
+    return _checked(name, value, int, {"least": least} | ({} if most is None else {"most": most}))
+
+
+def real_number(name: str, value: Any, **limits: float) -> float:
+    return _checked(name, value, float, limits)
+
+
+def _checked(name: str, given: Any, hint: Any, limits: Mapping[str, float]) -> Any:
+    try:
+        value = _convert(given, hint)
+        for number in value if isinstance(value, tuple) else () if value is None else (value,):
+            if not all(_LIMITS[kind][1](number, limit) for kind, limit in limits.items()):
+                raise ValueError(number)
+    except (ValueError, TypeError, ArithmeticError, AttributeError, RecursionError):
+        raise InputError(f"{name}={given!r} is not allowed; use {describe(hint, limits)}") from None
+    return value
 
 
 def describe(hint: Any, limits: Mapping[str, float]) -> str:

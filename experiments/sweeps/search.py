@@ -14,8 +14,8 @@ from ...envs.make import EnvFactory
 from ...utils.errors import InputError
 from ...utils.files import PathLike
 from ...utils.imports import import_extra
+from ...utils.progress import say
 from ...utils.settings import Settings, setting
-from ..progress import say
 from ..reports.statistics import interquartile_mean
 from .directory import SweepDirectory
 from .members import Member, grid_members

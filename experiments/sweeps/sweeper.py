@@ -16,13 +16,14 @@ from ...trainers.compilation import use_cores_as_devices
 from ...utils.errors import InputError, one_line
 from ...utils.files import PathLike
 from ...utils.process import usable_cores
+from ...utils.progress import say
 from ...utils.settings import Settings, setting
 from ..drivers import Drivers, Needs
 from ..environments import ConfiguredEnvs, naming_factory
 from ..interrupts import Interrupts
-from ..progress import say
 from ..reports.report import Comparison, report
 from ..run_directory import RunDirectory
+from ..video import Camera
 from .directory import SweepDirectory
 from .jobs import Job, JobRunner, Progress
 from .members import Member
@@ -75,6 +76,8 @@ class Sweeper:
                 try:
                     drivers = Drivers(member.config, ConfiguredEnvs(member.config, self._env_fn))
                     self._kinds[member.kind] = _Kind(drivers, drivers.check())
+                    if member.config.video:
+                        Camera(member.config, drivers.environments)
                 except InputError as error:
                     raise InputError(f"{member.name}: {error}") from error
         for kind in {member.kind for member in members} - self._trains_here(members):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..progress import ProgressDisplay, say
+from ...utils.progress import ProgressDisplay, say
 from .jobs import Job
 from .members import Member
 

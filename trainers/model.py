@@ -1,0 +1,347 @@
+"""What the `DQN` and `PPO` objects share: settings, set-up, collection, the learning loop and saving."""
+
+import abc
+import contextlib
+import copy
+import functools
+import inspect
+import operator
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from ..envs.serial import SerialEnvs
+from ..envs.space_trees import space_from_tree, space_to_tree
+from ..envs.spaces import Spaces, read_spaces
+from ..replay.collector import Act
+from ..utils.arrays import Array
+from ..utils.errors import InputError
+from ..utils.files import PathLike
+from ..utils.progress import ProgressDisplay
+from ..utils.pytrees import from_named, named_leaves
+from ..utils.schedules import Scheduler
+from ..utils.seeding import Stream, generator_from_state, new_seed, stream_generator, stream_key, stream_seeds
+from ..utils.settings import whole_number
+from ..utils.trees import Tree
+from .algorithm import Algorithm, as_arrays
+from .callbacks import Callback, listed_callbacks, run_callbacks
+from .checkpoints import Checkpoints
+from .compilation import acts_with_numpy, choose_devices, device_for_host, enable_compilation_cache, jit_for
+from .descent import l2_loss
+from .evaluation import episode_metrics, run_episodes
+from .keywords import keywords_in_errors
+from .model_envs import ModelError, Stepper, Stretch, as_vec_env, spaces_of
+from .network_config import NetworkConfig
+from .numpy_actor import NumpyActor
+from .policy import PolicyParams, TrainedPolicy
+
+_COUNTERS = ("num_timesteps", "num_epochs", "num_subepochs", "num_gradsteps")
+_EVALUATIONS, _EVAL_EPISODES = 10, 10
+_SECONDS_BETWEEN_SHOWINGS = 0.25
+
+
+class Scheduled:
+    """An attribute that turns a number into a `Scheduler` of its model's counters."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, model: Any, owner: type) -> Any:
+        return self if model is None else vars(model)[self._name]
+
+    def __set__(self, model: Any, value: Any) -> None:
+        try:
+            vars(model)[self._name] = Scheduler.from_config(value).bound_to(model)
+        except InputError as error:
+            raise InputError(f"{self._name}: {error}") from None
+
+
+class Agent(NamedTuple):
+    """A live view of a model's acting network."""
+
+    layers: Callable[[], Tree]
+
+    @property
+    def trainable_variables(self) -> list[np.ndarray]:
+        return variables_of(self.layers())
+
+
+class OptimizerView(NamedTuple):
+    """`variables()` is a model's optimiser state as it is now."""
+
+    variables: Callable[[], list[np.ndarray]]
+
+
+def variables_of(layers: Iterable[Any]) -> list[np.ndarray]:
+    """A kernel and a bias for each layer; anything else in the list is an array already."""
+    nested = ([layer["kernel"], layer["bias"]] if isinstance(layer, dict) else [layer] for layer in layers)
+    return [np.asarray(array) for arrays in nested for array in arrays if array is not None]
+
+
+class Model(abc.ABC):
+    """Holds a state, and calls the pure functions that `pathrl.train` calls. Constructor settings are attributes."""
+
+    _FIELDS: ClassVar[Mapping[str, str]]
+    """The keywords that stand for a setting of the algorithm's config, and that setting."""
+
+    learning_rate = Scheduled()
+    reg_coef: float
+    n_steps: int
+    seed: int | None
+
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        self.num_timesteps = self.num_epochs = self.num_subepochs = self.num_gradsteps = 0
+        for name in self._keywords():
+            setattr(self, name, copy.copy(arguments[name]))
+        self.env: Any = None
+        self.n_envs: Any = None
+        self.observation_space: Any = None
+        self.action_space: Any = None
+        self.buffer: Any = None
+        self.agent: Agent | None = None
+        self.optimizer: OptimizerView | None = None
+        self._seed = new_seed() if self.seed is None else whole_number("seed", self.seed, least=0)
+        self._read_settings = operator.attrgetter(*self._keywords())
+        self._settings_seen: tuple[Any, ...] = ()
+        self._config  # noqa: B018  (checks the settings)
+        if arguments["env"] is not None:
+            self.set_env(arguments["env"])
+            self.setup()
+
+    @classmethod
+    @functools.cache
+    def _keywords(cls) -> list[str]:
+        own = next(base for base in cls.__mro__ if "_FIELDS" in vars(base))  # a user's subclass may take anything
+        return [name for name in inspect.signature(own).parameters if name != "env"]
+
+    @abc.abstractmethod
+    def _make_config(self, fields: dict[str, Any]) -> NetworkConfig:
+        """From the values of `_FIELDS`."""
+
+    @abc.abstractmethod
+    def _start(self) -> None:
+        """Makes the buffer, `agent` and the jitted functions."""
+
+    @abc.abstractmethod
+    def _keep(self, stretch: Stretch) -> None: ...
+
+    @abc.abstractmethod
+    def _run_and_train(self, obs: Tree) -> tuple[Tree, Mapping[str, Any]]:
+        """One turn of `learn`: the last observation, and the losses."""
+
+    @abc.abstractmethod
+    def _buffer_state(self) -> Tree: ...
+
+    @abc.abstractmethod
+    def _load_buffer(self, state: Tree) -> None: ...
+
+    @property
+    def _config(self) -> Any:
+        """The algorithm's config. It follows the attributes, which a user may change between calls."""
+        if (settings := self._read_settings(self)) != self._settings_seen:
+            values = {field: getattr(self, keyword) for keyword, field in self._FIELDS.items()}
+            values["l2_weight"] = None if self.reg_coef == 0 else self.reg_coef
+            with keywords_in_errors(self._FIELDS):
+                for end in (0, -1):  # a schedule must be allowed at both of its ends
+                    fields = {k: v.extremes[end] if isinstance(v, Scheduler) else v for k, v in values.items()}
+                    self._latest_config = as_arrays(self._make_config(fields))
+            self._settings_seen = settings
+        return self._latest_config
+
+    def set_env(self, env: Any) -> None:
+        """Takes a `VecEnv`, an environment or a Gymnasium id, and seeds it unless it is a `VecEnv` that you seeded.
+
+        RuntimeError for spaces that are unsupported, or unlike those already set.
+        """
+        env = as_vec_env(env)
+        spaces = spaces_of(env)
+        if self.observation_space is not None and spaces != self._spaces:
+            raise ModelError(f"the model is for {self._spaces}, not {spaces}; use the same spaces, or a new model")
+        self._build(spaces)
+        if not env.seeded:
+            env.seed(stream_seeds(self._seed, Stream.TRAIN_ENVS, 1, self.num_timesteps)[0])
+        self.env, self.n_envs, self._stepper = env, env.n_envs, Stepper(env, spaces)
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self._numpy_actor: NumpyActor | None = None
+
+    def setup(self) -> None:
+        """Makes new networks, a new optimiser and an empty buffer."""
+        if self.observation_space is None:
+            raise ModelError("the model has no spaces yet; call set_env(env) before setup()")
+        enable_compilation_cache()
+        self._algorithm = self._build(self._spaces)
+        self._device = choose_devices(device_for_host("auto", self._algorithm.policy))[0]
+        key = jax.device_put(stream_key(self._seed, Stream.LEARNER), self._device)
+        self._state = jit_for(self._device, self._algorithm.init, "least")(self._config, key)
+        self._generator = stream_generator(self._seed, Stream.ACTION_NOISE)
+        self._act = jit_for(self._device, self._algorithm.policy.act)
+        self._numpy_actor = None
+        self._frozen: tuple[Any, TrainedPolicy] | None = None
+        self.optimizer = OptimizerView(lambda: [*map(np.asarray, jax.tree.leaves(self._state.optimizer))])
+        self._start()
+
+    @property
+    def _spaces(self) -> Spaces:
+        return read_spaces(self.observation_space, self.action_space)
+
+    def _build(self, spaces: Spaces) -> Algorithm:
+        try:
+            return self._config.build(spaces)
+        except InputError as error:
+            raise ModelError(str(error)) from None
+
+    def _require_setup(self) -> None:
+        if self.agent is None:
+            raise ModelError("the model is not set up; call set_env(env) and then setup()")
+
+    @property
+    def policy(self) -> TrainedPolicy:
+        """A frozen copy of the current policy."""
+        self._require_setup()
+        if self._frozen is None or self._frozen[0] is not self._state:
+            params = self._algorithm.policy_params(jax.tree.map(np.asarray, self._state))
+            self._frozen = self._state, TrainedPolicy(self._algorithm.policy, params)
+        return self._frozen[1]
+
+    def predict(self, obs: Any) -> Any:
+        """The most likely action for one observation, or actions for a batch."""
+        return self.policy(obs)
+
+    def _inputs(self, obs: Any, proc_obs: bool) -> Array:
+        """What the network takes for a batch. Without `proc_obs`, `obs` is already scaled or one-hot."""
+        policy = self.policy.unpack()[0]
+        if not proc_obs:
+            return policy.arrange(np.asarray(obs, np.float32))
+        return policy.inputs(None, self.policy.as_batch(obs)[0])
+
+    def reg_loss(self, arrays: Iterable[Array]) -> np.ndarray:
+        """`reg_coef` times the arrays' summed squares."""
+        return np.asarray(l2_loss(list(arrays), self.reg_coef))
+
+    def collect(self, steps: int, obs: Tree = None) -> Tree:
+        """Takes `steps` steps of every environment into the buffer, and returns the last observation.
+
+        Without `obs` to go on from, it resets the environments first.
+        """
+        steps = whole_number("steps", steps, least=0)
+        self._require_setup()
+        if self.env is None:
+            raise ModelError("the model has no environment; call set_env(env) first")
+        obs = self._begin(obs)
+        draw_noise = functools.partial(self._algorithm.policy.distribution.draw_noise, self._generator)
+        for stretch in self._stepper.stretches(steps, obs, draw_noise, self._actor()):
+            self._keep(stretch)
+            obs = stretch.following
+        return obs
+
+    def _begin(self, obs: Tree) -> Tree:
+        return self._stepper.reset() if obs is None else obs
+
+    @abc.abstractmethod
+    def _actor(self) -> Act:
+        """Also counts `num_timesteps`, which schedules read at every step."""
+
+    def _actor_with(self, on_host: Callable[[], PolicyParams], on_device: Callable[[], PolicyParams]) -> Act:
+        if acts_with_numpy(self._device, self._algorithm.policy):
+            self._numpy_actor = self._numpy_actor or NumpyActor(self._algorithm.policy, self.n_envs)
+            return self._numpy_actor.load(on_host())
+        params = on_device()
+        return lambda observations, noise: np.asarray(self._act(params, observations, noise)[0])
+
+    def learn(
+        self, total_timesteps: int, callbacks: Iterable[Callback] = (), progress: bool = True, eval_env: Any = None
+    ) -> Self:
+        """Resets the environments, and alternates `run` and `train` for at least `total_timesteps` more steps.
+
+        Each callback gets a `Report` after every `train`. With `eval_env`, the policy plays ten episodes there
+        after each tenth of the steps.
+        """
+        first, total = self.num_timesteps, whole_number("total_timesteps", total_timesteps, least=0)
+        callbacks, eval_envs = listed_callbacks(callbacks), self._evaluation_envs(eval_env)
+        obs, stop, evaluations, shown = None, False, 0, time.perf_counter()
+        with (
+            contextlib.closing(ProgressDisplay(first, first + total))
+            if progress
+            else contextlib.nullcontext() as display
+        ):
+            while not stop and self.num_timesteps < first + total:
+                obs, losses = self._run_and_train(obs)
+                tenths = (self.num_timesteps - first) * _EVALUATIONS // total
+                due = tenths > evaluations or time.perf_counter() - shown > _SECONDS_BETWEEN_SHOWINGS
+                if not (due or callbacks):
+                    continue
+                row = episode_metrics("train", self._stepper.take_episodes())
+                row |= {name: float(value) for name, value in losses.items()}
+                if eval_envs is not None and tenths > evaluations:
+                    row |= episode_metrics(
+                        "eval", run_episodes(eval_envs, self.policy, _EVAL_EPISODES, self._seed) or []
+                    )
+                stop = bool(callbacks) and run_callbacks(callbacks, self.num_timesteps, row, self.policy)
+                evaluations, shown = tenths, time.perf_counter()
+                if display is not None:
+                    display.show(self.num_timesteps, row)
+        return self
+
+    def _evaluation_envs(self, env: Any) -> SerialEnvs | None:
+        self._require_setup()
+        if env is None:
+            return None
+        env = as_vec_env(env)
+        if any(one is other for one in env.envs for other in getattr(self.env, "envs", ())):
+            raise ModelError("eval_env is also a training environment; make another one for it")
+        if spaces_of(env) != self._spaces:
+            raise ModelError(f"the model is for {self._spaces} and eval_env has {spaces_of(env)}; make them alike")
+        return SerialEnvs(env.envs)
+
+    def get_config(self) -> dict[str, Any]:
+        """Every constructor setting, and both spaces."""
+        names = [*self._keywords(), "observation_space", "action_space"]
+        return {name: copy.copy(getattr(self, name)) for name in names}
+
+    def save(self, directory: PathLike, buffer: bool = False) -> None:
+        """Writes a checkpoint, which `load` and `pathrl.load_policy` read. With `buffer`, that is saved too."""
+        checkpoints, policy = Checkpoints(directory), self.policy
+        if checkpoints.load("latest", only=("model",)) == {}:
+            raise ModelError(
+                f"{directory} holds a run's checkpoint, which this would replace; choose another directory"
+            )
+        settings = {name: getattr(self, name) for name in self._keywords()}
+        model = {
+            "algorithm": self._config.algorithm,
+            "settings": {k: v.get_config() if isinstance(v, Scheduler) else v for k, v in settings.items()},
+            "spaces": [space_to_tree(self.observation_space), space_to_tree(self.action_space)],
+            "counters": {name: getattr(self, name) for name in _COUNTERS},
+            "seed": self._seed,
+            "generator": self._generator.bit_generator.state,
+            "buffer": self._buffer_state() if buffer else None,
+        }
+        learner = named_leaves(jax.tree.map(np.asarray, self._state))
+        content = {"policy": policy.state_dict(), "step": self.num_timesteps, "learner": learner, "model": model}
+        checkpoints.save("latest", content)
+
+    @classmethod
+    def load(cls, directory: PathLike, env: Any = None) -> Self:
+        """The model that `save` wrote. It needs no environment until it collects: give one here or to `set_env`."""
+        saved = Checkpoints(directory).load("latest", only=("model", "learner"))
+        if saved is None or "model" not in saved:
+            fix = "check the path" if saved is None else "for a run's policy, use pathrl.load_policy"
+            raise ModelError(f"{directory} holds no saved {cls.__name__}; {fix}")
+        own = saved["model"]
+        if not own["settings"].keys() <= {*cls._keywords()}:
+            raise ModelError(f"{directory} holds a {own['algorithm'].upper()} model; load it with that class")
+        model = cls(None, **own["settings"])  # type: ignore[arg-type]
+        model.observation_space, model.action_space = map(space_from_tree, own["spaces"])
+        model._seed = own["seed"]
+        for name in _COUNTERS:
+            setattr(model, name, own["counters"][name])
+        model.setup()
+        model._state = jax.device_put(from_named(model._state, saved["learner"]), model._device)
+        model._generator = generator_from_state(own["generator"])
+        if own["buffer"] is not None:
+            model._load_buffer(own["buffer"])
+        if env is not None:
+            model.set_env(env)
+        return model
