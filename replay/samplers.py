@@ -15,6 +15,7 @@ from .windows import importance_weights, priorities_of
 
 # After this many, the few rows that qualify are listed, at a cost that follows the buffer's size.
 _REDRAWS = 16
+_FRACTIONS_AHEAD = 1024
 
 
 class UniformSampler:
@@ -25,6 +26,7 @@ class UniformSampler:
         self.rows: np.ndarray | None = None
         """The last sample, as `slot * n_envs + environment`."""
         self._generator = np.random.default_rng(new_seed() if seed is None else seed)
+        self._fractions, self._used = np.zeros(0), 0
 
     def add(self, **row: Tree) -> None:
         self.buffer.add(**row)
@@ -43,6 +45,18 @@ class UniformSampler:
         """`ReplayBuffer.windows` of `n` rows. Without `following`, those that run past the newest slot are redrawn."""
         rows = self._choose(n, steps if following is None else None)
         return self.buffer.windows(rows, steps, gamma, following) | self._weights(rows, beta)
+
+    def preview_windows(self, n: int, steps: int, gamma: float, after: int) -> dict[str, Tree] | None:
+        """What `sample_windows` will give once `after` more slots are added, or None if that depends on them.
+
+        It changes nothing. In place of sampling them again, call `skip(n)` then.
+        """
+        buffer = self.buffer
+        rows = (self._peek(n) * (min(buffer.filled + after, buffer.slots) * buffer.n_envs)).astype(np.intp)
+        return buffer.settled_windows(rows, steps, gamma, after)
+
+    def skip(self, n: int) -> None:
+        self.rows = self._draw(n)
 
     @property
     def rel(self) -> "_Relative":
@@ -75,10 +89,21 @@ class UniformSampler:
         chances = self._chances(everything) * self.buffer.has_window(everything, steps)
         if not chances.any():
             raise RuntimeError(f"no row of the buffer has a whole window of {steps} steps yet; collect more first")
-        return self._generator.choice(everything, n, p=chances / chances.sum())
+        ends, fractions = np.cumsum(chances[chances > 0]), self._peek(n)
+        self._used += n
+        return np.flatnonzero(chances)[np.searchsorted(ends, fractions * ends[-1])]
 
     def _draw(self, n: int) -> np.ndarray:
-        return (self._generator.random(n) * len(self.buffer)).astype(np.intp)  # `integers` takes three times as long
+        fractions = self._peek(n)
+        self._used += n
+        return (fractions * len(self.buffer)).astype(np.intp)
+
+    def _peek(self, n: int) -> np.ndarray:
+        """The next `n` fractions of one endless sequence."""
+        if self._used + n > len(self._fractions):
+            more = self._generator.random(max(n, _FRACTIONS_AHEAD))
+            self._fractions, self._used = np.concatenate([self._fractions[self._used :], more]), 0
+        return self._fractions[self._used : self._used + n]
 
     def _chances(self, rows: np.ndarray) -> np.ndarray:
         return np.ones(len(rows))
@@ -87,11 +112,12 @@ class UniformSampler:
         return {}
 
     def state_dict(self) -> dict[str, Tree]:
-        return {"generator": self._generator.bit_generator.state}
+        return {"generator": self._generator.bit_generator.state, "fractions": self._fractions[self._used :]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Load the buffer first."""
         self._generator = generator_from_state(state["generator"])
+        self._fractions, self._used = state["fractions"], 0
 
 
 class PriorSampler(UniformSampler):
@@ -117,6 +143,9 @@ class PriorSampler(UniformSampler):
             self._tree[rows] = self.max_priority**self.alpha * buffer.has_window(rows, None)
             self._slots_seen = buffer.added
         return self._tree
+
+    def preview_windows(self, n: int, steps: int, gamma: float, after: int) -> None:
+        """New rows change every row's chance."""
 
     def update(self, w: Any) -> None:
         """Sets the last sample's priorities from its errors `w [n]`. ValueError, before any change, for a NaN."""

@@ -25,6 +25,10 @@ class TransitionCollector(Collector):
     def ready(self) -> bool:
         return self._cursor == self._due
 
+    @property
+    def between_rounds(self) -> bool:
+        return self._due - self._cursor == self._round_length
+
     def finish_round(self) -> None:
         """Puts the new steps into the buffer."""
         self._store()

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -157,10 +158,8 @@ class AgentConfig(Settings, abc.ABC):
         return False
 
     def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
-        fields = dataclasses.fields(self)
-        traced = tuple(field.name for field in fields if field.metadata.get("traced"))
-        static = tuple((field.name, getattr(self, field.name)) for field in fields if field.name not in traced)
-        return [getattr(self, name) for name in traced], (traced, static)
+        (traced, static), values = _field_names(type(self)), vars(self)
+        return [values[name] for name in traced], (traced, tuple([(name, values[name]) for name in static]))
 
     @classmethod
     def _unflatten(cls, structure: tuple[Any, ...], leaves: Any) -> "AgentConfig":
@@ -168,6 +167,14 @@ class AgentConfig(Settings, abc.ABC):
         config = object.__new__(cls)  # tracers cannot pass the checks, which the real values already have
         vars(config).update(static, **dict(zip(traced, leaves, strict=True)))
         return config
+
+
+@functools.cache
+def _field_names(kind: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The traced ones, and the static ones."""
+    fields = dataclasses.fields(kind)
+    traced = tuple(field.name for field in fields if field.metadata.get("traced"))
+    return traced, tuple(field.name for field in fields if field.name not in traced)
 
 
 def as_arrays(config: AgentConfig) -> AgentConfig:

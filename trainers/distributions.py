@@ -12,6 +12,8 @@ import numpy as np
 from ..envs.spaces import ArraySpace
 from ..utils.arrays import Array, namespace
 
+_INFINITY = np.array(np.inf, np.float32)
+
 NoiseSource = np.random.Generator | jax.Array
 """A NumPy generator on the host, or a key under `jit`."""
 
@@ -88,23 +90,26 @@ class Gaussian:
 
 @dataclasses.dataclass(frozen=True)
 class EpsilonGreedy:
-    """`outputs` are action values. The noise `[N, 2]` is a coin, and the choice to make if the coin says explore."""
+    """`outputs` are action values. The noise `[N, size]` is 1, but for one action at random, where it is a coin.
+
+    That action is taken if the coin is below the rate of exploration.
+    """
 
     size: int
 
     def draw_noise(self, source: NoiseSource, shape: tuple[int, ...]) -> Array:
         if isinstance(source, np.random.Generator):
-            uniform: Array = source.random((*shape, 2), np.float32)
+            uniform: Array = source.random((2, *shape, 1), np.float32)
         else:
-            uniform = jax.random.uniform(source, (*shape, 2), jnp.float32)
-        return uniform * np.array([1, self.size], np.float32).reshape(*[1] * len(shape), 2)
+            uniform = jax.random.uniform(source, (2, *shape, 1), jnp.float32)
+        chosen = (uniform[0] * self.size).astype(np.int32) == np.arange(self.size).reshape(*[1] * len(shape), -1)
+        return namespace(uniform).where(chosen, uniform[1], np.float32(1))
 
     def sampler(self, explore_rate: Array) -> Sample:
         def sample(outputs: Array, noise: Array) -> Array:
-            best = outputs.argmax(-1)
-            if noise is None:
-                return best
-            return namespace(outputs).where(noise[:, 0] < explore_rate, noise[:, 1].astype(best.dtype), best)
+            if noise is not None:
+                outputs = namespace(outputs).where(noise < explore_rate, _INFINITY, outputs)
+            return outputs.argmax(-1)
 
         return sample
 

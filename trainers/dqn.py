@@ -75,28 +75,12 @@ class DqnConfig(NetworkConfig):
 
     def build(self, spaces: Spaces) -> Algorithm:
         model = QNetwork(self, spaces)
-        sizes = (
-            "gradient_steps",
-            "batch_size",
-            "buffer_size",
-            "warmup_steps",
-            "multi_step",
-            "frame_stack",
-            "log_every",
-        )
-        replay = Replay(
-            **{name: getattr(self, name) for name in sizes},
-            steps=self.rollout_steps,
-            prioritized=self.prioritized,
-            sampling=sampling,
-            latest=("train/explore_rate", "train/learning_rate", "train/priority_beta"),
-        )
         return Algorithm(
             init=functools.partial(init, model),
             update=functools.partial(update, model),
             policy=model.policy,
             policy_params=lambda state: model.policy_params(state.params, state.explore_rate),
-            store=lambda num_envs, time_limit: replay,
+            store=lambda num_envs, time_limit: replay_of(self),
         )
 
 
@@ -162,6 +146,17 @@ def sampling(config: DqnConfig, fraction: Array) -> Sampling:
         return Sampling(config.gamma)
     beta = ramp("linear", fraction, config.priority_beta, config.final_priority_beta)
     return Sampling(config.gamma, config.priority_alpha, beta)
+
+
+def replay_of(config: DqnConfig) -> Replay:
+    alike = "gradient_steps", "batch_size", "buffer_size", "warmup_steps", "multi_step", "frame_stack", "log_every"
+    return Replay(
+        **{name: getattr(config, name) for name in alike},
+        steps=config.rollout_steps,
+        prioritized=config.prioritized,
+        sampling=sampling,
+        latest=("train/explore_rate", "train/learning_rate", "train/priority_beta"),
+    )
 
 
 def init(model: QNetwork, config: DqnConfig, key: Array) -> DqnState:

@@ -1,35 +1,37 @@
 """DQN as an object, for people who come from Stable-Baselines. It runs the same functions as `pathrl.train`."""
 
-import functools
+import dataclasses
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import jax
 import numpy as np
 
+from ..envs.spaces import map_space
 from ..replay.collector import Act
 from ..replay.samplers import PriorSampler, UniformSampler
 from ..replay.transition_ring import ReplayBuffer
 from ..replay.windows import TransitionBatch
 from ..utils.arrays import Array
 from ..utils.errors import InputError
+from ..utils.packing import Packed, Packing
 from ..utils.schedules import Scheduler
-from ..utils.seeding import Stream, stream_generator
+from ..utils.seeding import BLANK_KEY, Stream, stream_generator
 from ..utils.settings import whole_number
-from ..utils.trees import Tree, tree_copy, tree_equal, tree_take
+from ..utils.trees import Tree, tree_copy, tree_equal, tree_leaves, tree_take
 from . import dqn
-from .algorithm import Replay
 from .compilation import jit_for
 from .driver import diverged
 from .model import Agent, Model, Scheduled, variables_of
 from .model_envs import Stretch
-from .replay_steps import ReplaySteps, as_batch, pack_progress
+from .replay_steps import HostSteps, as_batch
 
 __all__ = ["DQN"]
 
-_NO_PROGRESS = pack_progress(0, 0)  # schedules and target updates follow the object's own counters
+_Step: TypeAlias = tuple[list[str], Tree]
+"""A gradient step under way: its metrics' names, and the results of `HostSteps.take`."""
 
 
 class DQN(Model):
@@ -96,21 +98,30 @@ class DQN(Model):
         fields["huber_delta"] = fields["huber_delta"] if self.huber else None
         return dqn.DqnConfig(**fields, max_grad_norm=None)
 
-    def _start(self) -> None:
-        self._network = network = dqn.QNetwork(self._config, self._spaces)
-        self._offset = int(self._spaces.action.low)
-        self._compiled_for: Any = None
-        self._compiled_rate: float | None = None
-        self._rate = np.zeros((), np.float32)  # the actors read it at every step
+    def _make_packing(self) -> Packing:
+        return Packing(jax.eval_shape(self._algorithm.init, self._config, BLANK_KEY))
 
-        def td_errors(double: bool, state: dqn.DqnState, batch: TransitionBatch) -> Array:
+    def _start(self) -> None:
+        network, packing = dqn.QNetwork(self._config, self._spaces), self._packing
+        self._network, self._offset = network, int(self._spaces.action.low)
+        self._steppers: dict[tuple[int, bool], tuple[HostSteps, Any]] = {}
+        self._prepared_for: Any = None
+        self._layout: Any = jax.tree.structure(self._config)
+        self._rate = math.nan
+        self._early: _Step | None = None
+
+        def td_errors(double: bool, held: Packed, batch: TransitionBatch) -> Array:
+            state = packing.unpack(held)
             values = dqn.value_of(network.values(network.layers(state.params), batch.observations), batch.actions)
             return dqn.td_targets(network, double, state.params, state.target, batch) - values
 
+        def move_target(held: Packed, tau: Array) -> Packed:
+            state = packing.unpack(held)
+            return packing.pack(state._replace(target=dqn.moved_target(state.target, state.params, tau, 1)))
+
         self._td_errors = jit_for(self._device, td_errors, static_argnums=0)
-        self._move_target = jit_for(self._device, dqn.moved_target)
-        self._device_params = jit_for(self._device, network.policy_params)
-        self.agent = Agent(lambda: network.layers(np.asarray(self._state.params)))
+        self._move_target = jit_for(self._device, move_target)
+        self.agent = Agent(lambda: network.layers(self._state.params))
         self._new_buffer()
 
     def _new_buffer(self) -> None:
@@ -148,13 +159,9 @@ class DQN(Model):
                 self.buffer.cut(env, tree_take(following, env))
         return super()._begin(obs)
 
-    def _actor(self) -> Act:
-        rate, warmup_steps, explore_rate = self._rate, self._config.warmup_steps, self.explore_rate
-        params = self._state.params
-        choose = self._actor_with(
-            lambda: self._network.policy_params(np.asarray(params), rate),
-            lambda: self._device_params(params, rate)._replace(explore_rate=rate),
-        )
+    def _actor(self, **changes: Array) -> Act:
+        rate, warmup_steps, explore_rate = np.zeros((), np.float32), self._config.warmup_steps, self.explore_rate
+        choose = super()._actor(explore_rate=rate)
 
         def act(observations: Tree, noise: np.ndarray) -> np.ndarray:
             rate[()] = 1 if self.num_timesteps < warmup_steps else explore_rate()
@@ -164,14 +171,15 @@ class DQN(Model):
         return act
 
     def _keep(self, stretch: Stretch) -> None:
-        stretch.steps["act"] += self._offset
+        if self._offset:
+            stretch.steps["act"] += self._offset
         self.buffer.extend(stretch.steps, stretch.finals)
         self._following = tree_copy(stretch.following)
 
     def td_error(self, obs: Any, act: Any, done: Any, rew: Any, next_obs: Any, discount: Any = None) -> np.ndarray:
         """The targets less the values of `act`, `[B]`. `discount` defaults to `gamma ** multi_step`."""
         batch = self._batch_of({"obs": obs, "act": act, "done": done, "rew": rew, "next_obs": next_obs}, discount)
-        return np.asarray(self._td_errors(self._config.double, self._state, batch))
+        return np.asarray(self._td_errors(self._config.double, self._held, batch))
 
     def td_loss(self, td: Any, w: Any = None) -> np.ndarray:
         """The mean Huber or squared loss of errors `[B]`, weighted by `w`."""
@@ -183,16 +191,22 @@ class DQN(Model):
             raise InputError(f"the batch has no {missing[0]!r}; give obs, act, done, rew and next_obs")
         config, rewards = self._config, np.asarray(batch["rew"], np.float32)
         discount = float(config.gamma) ** config.multi_step if discount is None else discount
-        windows: dict[str, Tree] = {key: self.policy.as_batch(batch[key])[0] for key in ("obs", "next_obs")} | {
+
+        def typed(observations: Tree) -> Tree:
+            arrays, space = self.policy.as_batch(observations)[0], self.policy.spaces.observation
+            return map_space(lambda leaf, array: array.astype(leaf.dtype, copy=False), space, arrays)
+
+        windows: dict[str, Tree] = {key: typed(batch[key]) for key in ("obs", "next_obs")} | {
             "act": np.asarray(batch["act"], np.int32) - self._offset,
             "rew": rewards,
             "done": np.asarray(batch["done"], bool),
             "discount": np.broadcast_to(np.asarray(discount, np.float32), rewards.shape),
             "w": None if w is None else np.broadcast_to(np.asarray(w, np.float32), rewards.shape),
         }
-        if rewards.ndim != 1 or {windows[key].shape for key in ("act", "done")} != {rewards.shape}:
-            shapes = ", ".join(f"{key} {windows[key].shape}" for key in ("act", "done", "rew"))
-            raise InputError(f"the batch has shapes {shapes}; give each as [B]")
+        shapes = {key: windows[key].shape for key in ("act", "done", "rew")}
+        shapes |= {key: tree_leaves(windows[key])[0].shape[:1] for key in ("obs", "next_obs")}
+        if rewards.ndim != 1 or len({*shapes.values()}) > 1:
+            raise InputError(f"the batch has leading shapes {shapes}; give [B] for each")
         if not 0 <= windows["act"].min() <= windows["act"].max() < self._algorithm.policy.distribution.size:
             raise InputError(f"the batch has actions outside {self.action_space}; give actions of that space")
         return as_batch(windows)
@@ -206,44 +220,53 @@ class DQN(Model):
 
     def _train_model(self, batch: Mapping[str, Any], w: Any = None) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """One gradient step. Returns the losses, and the sizes of the errors `[B]`."""
-        return self._descend(self._batch_of(batch, batch.get("discount"), w))
+        losses, errors = self._finish_step(self._begin_step(self._batch_of(batch, batch.get("discount"), w)))
+        return losses, np.abs(errors)
 
-    def _descend(self, batch: TransitionBatch) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        config = self._config
-        if config is not self._compiled_for:
-            self._compile(config)
-        if (rate := self.learning_rate()) != self._compiled_rate:
-            self._compiled_rate, self._settings[self._rate_place] = rate, jax.device_put(np.float32(rate), self._device)
-        state, sums, errors = self._step(self._settings, self._state, batch)
-        metrics = dict(zip(self._steps.names, np.asarray(sums).tolist(), strict=True))
+    def _begin_step(self, batch: TransitionBatch) -> _Step:
+        steps, take, settings = self._prepared(len(batch.rewards), batch.weights is not None)
+        return steps.names, take(settings, self._held, steps.given(batch), steps.no_sums)
+
+    def _finish_step(self, step: _Step) -> tuple[dict[str, np.ndarray], Array]:
+        """Waits for a step, and takes on its state."""
+        names, (held, sums, errors) = step
+        metrics = dict(zip(names, np.asarray(sums).tolist(), strict=True))
         td, l2 = metrics["loss/td"], metrics.get("loss/l2", 0.0)
         if not math.isfinite(td + l2):
             raise diverged(self.num_gradsteps + 1, self.num_timesteps, ["loss"])
-        self._state = state
-        losses = {"loss": td + l2, "td_loss": td, "reg_loss": l2}
-        return {name: np.array(value, np.float32) for name, value in losses.items()}, np.abs(errors)
+        self._held, losses = held, np.array([td + l2, td, l2], np.float32)
+        return {"loss": losses[0, ...], "td_loss": losses[1, ...], "reg_loss": losses[2, ...]}, errors
 
-    def _compile(self, config: dqn.DqnConfig) -> None:
-        if self._compiled_for is None or jax.tree.structure(config) != jax.tree.structure(self._compiled_for):  # type: ignore[operator]
-            replay = self._algorithm.store(1, None)
-            assert isinstance(replay, Replay)
-            self._steps = steps = ReplaySteps(config, self._algorithm, replay)
-            several = functools.partial(steps.several, 1)
-            self._step = jit_for(
-                self._device, lambda own, state, x: several(own, state, steps.no_sums, x, _NO_PROGRESS)
-            )
-        leaves = jax.tree.leaves(config)
-        self._rate_place = next(place for place, leaf in enumerate(leaves) if leaf is config.learning_rate)
-        self._settings, self._compiled_for, self._compiled_rate = jax.device_put(leaves, self._device), config, None
+    def _prepared(self, size: int, weighted: bool) -> tuple[HostSteps, Any, Packed]:
+        """The gradient step for such batches, its jitted `take`, and the settings as they are now."""
+        config, rate = self._config, self.learning_rate()
+        if config is not self._prepared_for and (layout := jax.tree.structure(config)) != self._layout:
+            self._layout, self._steppers = layout, {}
+        if (size, weighted) not in self._steppers:
+            replay = dataclasses.replace(dqn.replay_of(config), batch_size=size, prioritized=weighted)
+            steps = HostSteps(config, self._algorithm, replay, 1, feedback=True)
+            self._steppers[size, weighted] = steps, jit_for(self._device, steps.take)
+        steps, take = self._steppers[size, weighted]
+        if config is not self._prepared_for or rate != self._rate:
+            self._prepared_for, self._rate, self._settings = config, rate, steps.settings(self._config_now())
+        return steps, take, self._settings
 
     def _train_step(self, n: int) -> dict[str, np.ndarray]:
         """Samples `n` windows, takes a gradient step and updates their priorities."""
-        windows = self._sample_nstep_batch(n)
-        windows["act"] -= self._offset
-        losses, errors = self._descend(as_batch(windows))
+        step, self._early = self._early, None
+        if step is None:
+            step = self._begin_sampled(self._sample_nstep_batch(n))
+        else:
+            self.sampler.skip(n)
+        losses, errors = self._finish_step(step)
         if isinstance(self.sampler, PriorSampler):
             self.sampler.update(errors)
         return losses
+
+    def _begin_sampled(self, windows: dict[str, Tree]) -> _Step:
+        if self._offset:
+            windows["act"] -= self._offset
+        return self._begin_step(as_batch(windows))
 
     def train(self, batch_size: int, subepochs: int, gradsteps: int, target_update: int) -> dict[str, np.ndarray]:
         """Takes `subepochs * gradsteps` gradient steps, warm-up or not, and returns their mean losses."""
@@ -260,8 +283,7 @@ class DQN(Model):
                 history.append(self._train_step(batch_size))
                 self.num_gradsteps += 1
                 if not self.num_gradsteps % target_update:
-                    target = self._move_target(self._state.target, self._state.params, self._config.tau, 1)
-                    self._state = self._state._replace(target=target)
+                    self._held = self._move_target(self._held, self._config.tau)
             self.num_subepochs += 1
         self.num_epochs += 1
         if len(history) == 1:
@@ -270,10 +292,23 @@ class DQN(Model):
 
     def _run_and_train(self, obs: Tree) -> tuple[Tree, Mapping[str, Any]]:
         config = self._config
+        early = None if obs is None else self._begin_early(config)
         obs = self.run(config.rollout_steps, obs)
+        self._early = early
         if self.buffer.filled <= config.multi_step < self.buffer.slots:
             return obs, {}  # no window is whole yet
         return obs, self.train(config.batch_size, self.n_subepochs, config.gradient_steps, int(config.target_period))
+
+    def _begin_early(self, config: dqn.DqnConfig) -> _Step | None:
+        """Starts the first gradient step after the coming `run`, if its batch is the same either way."""
+        sizes = config.batch_size, config.multi_step
+        windows = self.sampler.preview_windows(*sizes, float(config.gamma), config.rollout_steps)
+        now = self.num_timesteps
+        self.num_timesteps += config.rollout_steps * self.n_envs  # for the learning rate's schedule
+        try:
+            return windows and self._begin_sampled(windows)
+        finally:
+            self.num_timesteps = now
 
     def _buffer_state(self) -> Tree:
         return {"ring": self.buffer.state_dict(), "sampler": self.sampler.state_dict(), "following": self._following}

@@ -12,7 +12,9 @@ import numpy as np
 
 from ..envs.base import Envs
 from ..replay.collector import Act, Collector
+from ..utils.arrays import Array
 from ..utils.errors import InputError
+from ..utils.packing import NoPacking
 from ..utils.pytrees import named_leaves
 from ..utils.seeding import BLANK_KEY, Stream, stream_key
 from ..utils.trees import Tree
@@ -24,6 +26,8 @@ from .policy import TrainedPolicy
 
 SomeCollector = TypeVar("SomeCollector", bound=Collector)
 
+_AS_IT_IS = NoPacking()
+
 
 class HostPrograms:
     """An algorithm's functions, compiled once for fixed shapes. They serve any seed and any traced values.
@@ -32,24 +36,35 @@ class HostPrograms:
     """
 
     def __init__(
-        self, config: AgentConfig, algorithm: Algorithm, envs: Envs, device: str, lower_update: Callable[..., Any]
+        self,
+        config: AgentConfig,
+        algorithm: Algorithm,
+        envs: Envs,
+        device: str,
+        packing: NoPacking,
+        lower_update: Callable[..., Any],
     ) -> None:
-        config, init = as_arrays(config), jax.jit(algorithm.init)
-        state = init.eval_shape(config, BLANK_KEY)
+        def init(config: AgentConfig, key: Array) -> Any:
+            return packing.pack(algorithm.init(config, key))
+
+        def act(state: Any, observations: Tree, noise: Array) -> Array:
+            return algorithm.act(packing.unpack(state), observations, noise)[0]
+
         self.device = choose_devices(device_for_host(device, algorithm.policy))[0]
         with jax.default_device(self.device):
-            config = jax.device_put(config, self.device)
-            self.init = compile_in_background(init.lower(config, BLANK_KEY), self.device, "least")
-            self.update: Future[Any] = compile_in_background(lower_update(config, state), self.device)
+            config = jax.device_put(as_arrays(config), self.device)
+            traced = jax.jit(init).trace(config, BLANK_KEY)
+            self.init = compile_in_background(traced.lower(), self.device, "least")
+            self.update: Future[Any] = compile_in_background(lower_update(config, traced.out_info), self.device)
             self.act = None
             if not acts_with_numpy(self.device, algorithm.policy):
                 noise = algorithm.policy.distribution.draw_noise(np.random.default_rng(0), (envs.num_envs,))
-                lowered = jax.jit(algorithm.act).lower(state, envs.observations, noise)
+                lowered = jax.jit(act).lower(traced.out_info, envs.observations, noise)
                 self.act = compile_in_background(lowered, self.device).result()
 
 
 class HostLearner(abc.ABC, Generic[SomeCollector]):
-    """`programs` may come from a learner with the same static settings."""
+    """`programs` may come from a learner with the same static settings. `state` is in the form that `packing` gives."""
 
     def __init__(
         self,
@@ -59,10 +74,12 @@ class HostLearner(abc.ABC, Generic[SomeCollector]):
         seed: int,
         device: str,
         programs: HostPrograms | None,
+        packing: NoPacking = _AS_IT_IS,
     ) -> None:
         self.algorithm, self.collector, self.updates = algorithm, collector, 0
         self._envs, self._compile_started = collector.envs, time.perf_counter()
-        self.programs = programs or HostPrograms(config, algorithm, self._envs, device, self._lower_update)
+        self.programs = programs or HostPrograms(config, algorithm, self._envs, device, packing, self._lower_update)
+        self._packing = packing
         self._config = jax.device_put(as_arrays(config), self.programs.device)
         self.state: Any = self.programs.init.result()(self._config, stream_key(seed, Stream.LEARNER))
 
@@ -91,7 +108,7 @@ class HostLearner(abc.ABC, Generic[SomeCollector]):
         return self.collector.collect(self._actor(), should_stop)
 
     def _on_host(self) -> Any:
-        return jax.tree.map(np.asarray, self.state)
+        return self._packing.unpack_on_host(self.state)
 
     @functools.cached_property
     def _numpy_actor(self) -> NumpyActor:
@@ -101,7 +118,7 @@ class HostLearner(abc.ABC, Generic[SomeCollector]):
         state, device_act = self.state, self.programs.act
         if device_act is None:
             return self._numpy_actor.load(self.algorithm.policy_params(self._on_host()))
-        return lambda observations, noise: np.asarray(device_act(state, observations, noise)[0])
+        return lambda observations, noise: np.asarray(device_act(state, observations, noise))
 
     def state_dict(self) -> dict[str, Tree]:
         return {
@@ -117,6 +134,9 @@ class HostLearner(abc.ABC, Generic[SomeCollector]):
         """InputError, before any change, if `saved` is from other environments or another kind of learner."""
         if "collector" not in saved:
             raise InputError("the checkpoint is of a compiled environment; use the same one, or another directory")
-        state = saved_learner(saved, self.state, self._envs.num_envs, self._envs.spaces)
+        state = saved_learner(saved, self._on_host(), self._envs.num_envs, self._envs.spaces)
         self.collector.load_state_dict(saved["collector"])
-        self.state, self.updates = jax.device_put(state, self.programs.device), saved["updates"]
+        self.state, self.updates = (
+            jax.device_put(self._packing.pack_on_host(state), self.programs.device),
+            saved["updates"],
+        )

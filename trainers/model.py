@@ -20,6 +20,7 @@ from ..replay.collector import Act
 from ..utils.arrays import Array
 from ..utils.errors import InputError
 from ..utils.files import PathLike
+from ..utils.packing import NoPacking
 from ..utils.progress import ProgressDisplay
 from ..utils.pytrees import from_named, named_leaves
 from ..utils.schedules import Scheduler
@@ -36,7 +37,7 @@ from .keywords import keywords_in_errors
 from .model_envs import ModelError, Stepper, Stretch, as_vec_env, spaces_of
 from .network_config import NetworkConfig
 from .numpy_actor import NumpyActor
-from .policy import PolicyParams, TrainedPolicy
+from .policy import TrainedPolicy
 
 _COUNTERS = ("num_timesteps", "num_epochs", "num_subepochs", "num_gradsteps")
 _EVALUATIONS, _EVAL_EPISODES = 10, 10
@@ -126,7 +127,8 @@ class Model(abc.ABC):
         """Makes the buffer, `agent` and the jitted functions."""
 
     @abc.abstractmethod
-    def _keep(self, stretch: Stretch) -> None: ...
+    def _keep(self, stretch: Stretch) -> None:
+        """Stores the steps. `num_timesteps` counts them by the time it returns."""
 
     @abc.abstractmethod
     def _run_and_train(self, obs: Tree) -> tuple[Tree, Mapping[str, Any]]:
@@ -150,6 +152,12 @@ class Model(abc.ABC):
                     self._latest_config = as_arrays(self._make_config(fields))
             self._settings_seen = settings
         return self._latest_config
+
+    def _config_now(self, **changes: Any) -> Any:
+        """With the learning rate that its schedule has reached. `changes` are not checked."""
+        config = copy.copy(self._config)
+        vars(config).update(changes, learning_rate=np.float32(self.learning_rate()))
+        return config
 
     def set_env(self, env: Any) -> None:
         """Takes a `VecEnv`, an environment or a Gymnasium id, and seeds it unless it is a `VecEnv` that you seeded.
@@ -175,13 +183,23 @@ class Model(abc.ABC):
         self._algorithm = self._build(self._spaces)
         self._device = choose_devices(device_for_host("auto", self._algorithm.policy))[0]
         key = jax.device_put(stream_key(self._seed, Stream.LEARNER), self._device)
-        self._state = jit_for(self._device, self._algorithm.init, "least")(self._config, key)
+        self._packing = packing = self._make_packing()
+        init = self._algorithm.init
+        self._held = jit_for(self._device, lambda *given: packing.pack(init(*given)), "least")(self._config, key)
         self._generator = stream_generator(self._seed, Stream.ACTION_NOISE)
-        self._act = jit_for(self._device, self._algorithm.policy.act)
+        self._act = jit_for(self._device, self._act_on_device)
         self._numpy_actor = None
         self._frozen: tuple[Any, TrainedPolicy] | None = None
-        self.optimizer = OptimizerView(lambda: [*map(np.asarray, jax.tree.leaves(self._state.optimizer))])
+        self.optimizer = OptimizerView(lambda: jax.tree.leaves(self._state.optimizer))
         self._start()
+
+    def _make_packing(self) -> NoPacking:
+        return NoPacking()
+
+    @property
+    def _state(self) -> Any:
+        """The algorithm's state on the host. `_held` is its form on the device."""
+        return self._packing.unpack_on_host(self._held)
 
     @property
     def _spaces(self) -> Spaces:
@@ -201,9 +219,9 @@ class Model(abc.ABC):
     def policy(self) -> TrainedPolicy:
         """A frozen copy of the current policy."""
         self._require_setup()
-        if self._frozen is None or self._frozen[0] is not self._state:
-            params = self._algorithm.policy_params(jax.tree.map(np.asarray, self._state))
-            self._frozen = self._state, TrainedPolicy(self._algorithm.policy, params)
+        if self._frozen is None or self._frozen[0] is not self._held:
+            params = self._algorithm.policy_params(self._state)
+            self._frozen = self._held, TrainedPolicy(self._algorithm.policy, params)
         return self._frozen[1]
 
     def predict(self, obs: Any) -> Any:
@@ -240,16 +258,16 @@ class Model(abc.ABC):
     def _begin(self, obs: Tree) -> Tree:
         return self._stepper.reset() if obs is None else obs
 
-    @abc.abstractmethod
-    def _actor(self) -> Act:
-        """Also counts `num_timesteps`, which schedules read at every step."""
+    def _actor(self, **changes: Array) -> Act:
+        """The current policy, with `changes` to its parameters."""
+        if not acts_with_numpy(self._device, self._algorithm.policy):
+            return lambda observations, noise: np.asarray(self._act(self._held, changes, observations, noise))
+        self._numpy_actor = self._numpy_actor or NumpyActor(self._algorithm.policy, self.n_envs)
+        return self._numpy_actor.load(self._algorithm.policy_params(self._state)._replace(**changes))
 
-    def _actor_with(self, on_host: Callable[[], PolicyParams], on_device: Callable[[], PolicyParams]) -> Act:
-        if acts_with_numpy(self._device, self._algorithm.policy):
-            self._numpy_actor = self._numpy_actor or NumpyActor(self._algorithm.policy, self.n_envs)
-            return self._numpy_actor.load(on_host())
-        params = on_device()
-        return lambda observations, noise: np.asarray(self._act(params, observations, noise)[0])
+    def _act_on_device(self, held: Any, changes: dict[str, Array], observations: Tree, noise: Array) -> Array:
+        params = self._algorithm.policy_params(self._packing.unpack(held))._replace(**changes)
+        return self._algorithm.policy.act(params, observations, noise)[0]
 
     def learn(
         self, total_timesteps: int, callbacks: Iterable[Callback] = (), progress: bool = True, eval_env: Any = None
@@ -318,7 +336,7 @@ class Model(abc.ABC):
             "generator": self._generator.bit_generator.state,
             "buffer": self._buffer_state() if buffer else None,
         }
-        learner = named_leaves(jax.tree.map(np.asarray, self._state))
+        learner = named_leaves(self._state)
         content = {"policy": policy.state_dict(), "step": self.num_timesteps, "learner": learner, "model": model}
         checkpoints.save("latest", content)
 
@@ -338,7 +356,8 @@ class Model(abc.ABC):
         for name in _COUNTERS:
             setattr(model, name, own["counters"][name])
         model.setup()
-        model._state = jax.device_put(from_named(model._state, saved["learner"]), model._device)
+        state = from_named(model._state, saved["learner"])
+        model._held = jax.device_put(model._packing.pack_on_host(state), model._device)
         model._generator = generator_from_state(own["generator"])
         if own["buffer"] is not None:
             model._load_buffer(own["buffer"])

@@ -1,6 +1,5 @@
 """PPO as an object, for people who come from Stable-Baselines. It runs the same functions as `pathrl.train`."""
 
-import copy
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -9,7 +8,6 @@ import jax
 import numpy as np
 
 from ..envs.spaces import Spaces
-from ..replay.collector import Act
 from ..utils.arrays import Array
 from ..utils.returns import gae
 from ..utils.schedules import Scheduler
@@ -161,12 +159,9 @@ class PPO(Model):
         for start in range(0, count, size):
             rows = np.minimum(np.arange(start, start + size), count - 1)
             inputs = given[rows] if prepared else policy.inputs(None, tree_take(given, rows))
-            pieces.append(self._evaluate_some(self._state.params, inputs, actions[rows]))
+            pieces.append(self._evaluate_some(self._held.params, inputs, actions[rows]))
         values, log_probs = (np.concatenate(parts)[:count] for parts in zip(*pieces, strict=True))
         return values, log_probs
-
-    def _actor(self) -> Act:
-        return self._actor_with(lambda: self.policy.unpack()[1], lambda: self._algorithm.policy_params(self._state))
 
     def _keep(self, stretch: Stretch) -> None:
         steps, shape = stretch.steps, stretch.steps["rew"].shape
@@ -200,22 +195,18 @@ class PPO(Model):
         self._require_setup()
         if "adv" not in (data := self.buffer.data):
             raise ModelError("the buffer has no advantages; call run() before train()")
-        config = copy.copy(self._config)
-        sizes = {
-            "batch_size": whole_number("batch_size", batch_size, 2),
-            "epochs": whole_number("subepochs", subepochs, 1),
-        }
-        vars(config).update(sizes, learning_rate=np.float32(self.learning_rate()))
+        batch_size, subepochs = whole_number("batch_size", batch_size, 2), whole_number("subepochs", subepochs, 1)
+        config = self._config_now(batch_size=batch_size, epochs=subepochs)
         blank = self._algorithm.policy.spaces.action.blank_actions(*data["rew"].shape)
         actions = (data["act"] - self._offset).reshape(blank.shape).astype(blank.dtype)
         steps = ppo.Minibatch(data["obs"], actions, data["logp"], data["val"], data["adv"] + data["val"], data["adv"])
-        state, metrics = self._descend(config, self._state, steps)
+        state, metrics = self._descend(config, self._held, steps)
         metrics = jax.tree.map(np.asarray, metrics)
         if not finite_state((state, metrics)):
             raise diverged(
                 self.num_epochs + 1, self.num_timesteps, [k for k, v in metrics.items() if not np.isfinite(v)]
             )
-        self._state, taken = state, int(metrics["train/gradient_steps"])
+        self._held, taken = state, int(metrics["train/gradient_steps"])
         self.num_epochs += 1
         self.num_gradsteps += taken
         self.num_subepochs += taken // -(-len(self.buffer) // config.batch_size)

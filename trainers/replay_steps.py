@@ -10,9 +10,12 @@ import numpy as np
 from ..envs.spaces import Spaces
 from ..replay.windows import TransitionBatch
 from ..utils.arrays import Array, namespace
+from ..utils.packing import Packed, Packing
 from ..utils.seeding import BLANK_KEY
 from ..utils.trees import Tree
 from .algorithm import AgentConfig, Algorithm, Progress, Replay, as_arrays
+
+_NO_PROGRESS = Progress(np.int32(0), np.float32(0))
 
 
 def blank_batch(spaces: Spaces, size: int, weighted: bool) -> TransitionBatch:
@@ -34,11 +37,10 @@ class ReplaySteps:
     def __init__(self, config: AgentConfig, algorithm: Algorithm, replay: Replay) -> None:
         # Jitted so that finding the metrics' names does not trace it a second time.
         self._update = jax.jit(algorithm.update, inline=True)
-        self._layout: Any = jax.tree.structure(config)
         config = as_arrays(config)
-        state = jax.eval_shape(algorithm.init, config, BLANK_KEY)
+        self.blank_state = state = jax.eval_shape(algorithm.init, config, BLANK_KEY)
         batch = blank_batch(algorithm.policy.spaces, replay.batch_size, replay.prioritized)
-        self.names = list(self._update.eval_shape(config, state, batch, Progress(np.int32(0), np.float32(0))).metrics)
+        self.names = list(self._update.eval_shape(config, state, batch, _NO_PROGRESS).metrics)
         self._latest = np.isin(self.names, replay.latest)
         self.no_sums = np.zeros(len(self.names), np.float32)
 
@@ -50,39 +52,48 @@ class ReplaySteps:
         values = jnp.stack([jnp.float32(metrics[name]).reshape(()) for name in self.names])
         return state, jnp.where(self._latest, values, sums + values), feedback
 
-    def several(
-        self, count: int, settings: list[Array], state: Any, sums: Array, batches: TransitionBatch, progress: Array
-    ) -> tuple[Any, Array, Tree]:
-        """The same for `count` batches laid end to end, with the feedback of the last, for calls from Python.
-
-        `settings` are the config's leaves, since flattening a config takes as long as a small update. `progress`
-        is the result of `pack_progress`.
-        """
-        config = self._layout.unflatten(settings)
-        new_steps, fraction = progress[0], jax.lax.bitcast_convert_type(progress[1], jnp.float32)
-        if count == 1:
-            return self.one(config, state, sums, batches, Progress(new_steps, fraction))
-
-        def step(carry: Tree, given: Tree) -> Tree:
-            (state, sums), (batch, new_steps) = carry, given
-            state, sums, feedback = self.one(config, state, sums, batch, Progress(new_steps, fraction))
-            return (state, sums), feedback
-
-        split = jax.tree.map(lambda leaf: leaf.reshape(count, -1, *leaf.shape[1:]), batches)
-        (state, sums), feedback = jax.lax.scan(step, (state, sums), (split, counted_last(new_steps, count)))
-        return state, sums, jax.tree.map(lambda leaf: leaf[-1], feedback)
-
     def row(self, sums: Array, count: Array) -> dict[str, Array]:
         """The metrics of `count` gradient steps."""
         values = sums / namespace(sums).where(self._latest | (count == 0), 1, count).astype(np.float32)
         return dict(zip(self.names, values, strict=True)) | {"train/gradient_steps": count}
 
 
-def pack_progress(new_steps: int, fraction: float) -> np.ndarray:
-    """As one array, which is one transfer."""
-    packed = np.array((0, fraction), np.float32).view(np.int32)
-    packed[0] = new_steps
-    return packed
+class HostSteps(ReplaySteps):
+    """`count` gradient steps in one call from Python, on batches laid end to end.
+
+    Handing over the arrays one by one would cost as much as a small update, so the arguments are packed.
+    """
+
+    def __init__(self, config: AgentConfig, algorithm: Algorithm, replay: Replay, count: int, feedback: bool) -> None:
+        super().__init__(config, algorithm, replay)
+        batches = blank_batch(algorithm.policy.spaces, count * replay.batch_size, replay.prioritized)
+        self._blanks = as_arrays(config), self.blank_state, (batches, _NO_PROGRESS)
+        self._packings = self._settings, self.state, self._given = [*map(Packing, self._blanks)]
+        self._count, self._feedback = count, feedback
+
+    def settings(self, config: AgentConfig) -> Packed:
+        """`config` must come from `as_arrays`."""
+        return self._settings.pack_on_host(config)
+
+    def given(self, batches: TransitionBatch, new_steps: int = 0, fraction: float = 0.0) -> Packed:
+        """`batches` must be typed as `blank_batch` is."""
+        return self._given.pack_on_host((batches, Progress(np.int32(new_steps), np.float32(fraction))))
+
+    def blank_arguments(self) -> list[Tree]:
+        return [*map(jax.eval_shape, (packing.pack for packing in self._packings), self._blanks), self.no_sums]
+
+    def take(self, settings: Packed, state: Packed, given: Packed, sums: Array) -> tuple[Packed, Array, Tree]:
+        """The function to jit. Returns the state, the sums, and the last step's feedback if that was asked for."""
+        config, (batches, progress) = self._settings.unpack(settings), self._given.unpack(given)
+
+        def step(carry: Tree, own: Tree) -> Tree:
+            state, sums, feedback = self.one(config, carry[0], carry[1], own[0], Progress(own[1], progress.fraction))
+            return (state, sums), feedback if self._feedback else None
+
+        split = jax.tree.map(lambda leaf: leaf.reshape(self._count, -1, *leaf.shape[1:]), batches)
+        new_steps = counted_last(progress.new_steps, self._count)
+        (learned, sums), feedback = jax.lax.scan(step, (self.state.unpack(state), sums), (split, new_steps))
+        return self.state.pack(learned), sums, jax.tree.map(lambda leaf: leaf[-1], feedback)
 
 
 def counted_last(new_steps: Array, gradient_steps: int) -> Array:
