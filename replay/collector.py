@@ -133,7 +133,7 @@ class Collector(abc.ABC):
         self._noise = self._draw_noise(generator, (self._tape_length, self.envs.num_envs))
 
     def _require_finite(self, what: str, per_env: Tree) -> None:
-        for index in range(self.envs.num_envs):
+        for index in () if all_finite(per_env) else range(self.envs.num_envs):
             if not all_finite(tree_take(per_env, index)):
                 raise self._non_finite(what, index)
 

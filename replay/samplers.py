@@ -46,17 +46,20 @@ class UniformSampler:
         rows = self._choose(n, steps if following is None else None)
         return self.buffer.windows(rows, steps, gamma, following) | self._weights(rows, beta)
 
-    def preview_windows(self, n: int, steps: int, gamma: float, after: int) -> dict[str, Tree] | None:
-        """What `sample_windows` will give once `after` more slots are added, or None if that depends on them.
+    def preview_windows(self, n: int, steps: int, gamma: float, slots: int, times: int) -> dict[str, Tree] | None:
+        """What `sample_windows` will give, end to end, if it is called `times` times, each after `slots` more slots.
 
-        It changes nothing. In place of sampling them again, call `skip(n)` then.
+        It stops before the first sample that depends on those slots, and is None if that is the very first. It
+        changes nothing: in place of sampling the same rows again, call `skip(n)`.
         """
-        buffer = self.buffer
-        rows = (self._peek(n) * (min(buffer.filled + after, buffer.slots) * buffer.n_envs)).astype(np.intp)
-        return buffer.settled_windows(rows, steps, gamma, after)
+        buffer, added = self.buffer, slots * np.arange(1, times + 1)[:, None]
+        sizes = np.minimum(buffer.filled + added, buffer.slots) * buffer.n_envs
+        rows = (self._peek(times * n).reshape(times, n) * sizes).astype(np.intp)
+        settled = np.append(buffer.is_settled(rows, steps, added).all(axis=1), False).argmin()
+        return buffer.windows(rows[:settled].ravel(), steps, gamma) if settled else None
 
     def skip(self, n: int) -> None:
-        self.rows = self._draw(n)
+        self._used, self.rows = self._used + n, None
 
     @property
     def rel(self) -> "_Relative":
@@ -144,7 +147,7 @@ class PriorSampler(UniformSampler):
             self._slots_seen = buffer.added
         return self._tree
 
-    def preview_windows(self, n: int, steps: int, gamma: float, after: int) -> None:
+    def preview_windows(self, n: int, steps: int, gamma: float, slots: int, times: int) -> None:
         """New rows change every row's chance."""
 
     def update(self, w: Any) -> None:

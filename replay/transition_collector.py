@@ -30,8 +30,6 @@ class TransitionCollector(Collector):
         return self._due - self._cursor == self._round_length
 
     def finish_round(self) -> None:
-        """Puts the new steps into the buffer."""
-        self._store()
         self._due += self._round_length
         self.rounds += 1
 
@@ -42,13 +40,14 @@ class TransitionCollector(Collector):
         rewards = self._rewards[part].astype(tape.rewards.dtype)
         return steps | {"rew": rewards, "done": tape.terminated[part] | truncated | idle, "idle": idle}
 
-    def _store(self) -> None:
+    def store(self) -> None:
+        """Brings the buffer up to date."""
         if self._cursor > self._stored:
             self.buffer.extend(self._on_tape(slice(self._stored, self._cursor)), self._finals)
         self._stored, self._finals = self._cursor, {}
 
     def _next_tape(self) -> None:
-        self._store()
+        self.store()
         self._stored, self._due = 0, self._due - _TAPE_LENGTH
         super()._next_tape()
 
@@ -62,7 +61,7 @@ class TransitionCollector(Collector):
             self._finals[self._cursor - 1 - self._stored, end.env] = end.final_observation
 
     def state_dict(self) -> dict[str, Tree]:
-        self._store()
+        self.store()
         return super().state_dict() | {"buffer": self.buffer.state_dict(), "rounds": self.rounds, "due": self._due}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

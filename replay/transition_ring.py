@@ -42,7 +42,6 @@ class ReplayBuffer:
         self._example: dict[str, Tree] = {}
         self._finals: dict[int, Tree] = {}
         self._stacks: FrameStacks | None = None
-        self._has_idle = False
 
     def __len__(self) -> int:
         return self.filled * self.n_envs
@@ -81,7 +80,7 @@ class ReplayBuffer:
         self._example, self._stacks = tree_copy(example), stacks
 
     def _adopt(self, data: dict[str, Tree]) -> None:
-        self.data, self._has_idle = data, "idle" in data
+        self.data = data
         self.slots, self.n_envs = tree_leaves(data)[0].shape[:2]
         self._rows = tree_map(lambda leaf: leaf.reshape(self.slots * self.n_envs, *leaf.shape[2:]), data)
 
@@ -148,13 +147,20 @@ class ReplayBuffer:
 
     def has_window(self, rows: np.ndarray, steps: int | None) -> np.ndarray:
         """Which `rows [B]` are real steps, and with `steps`, end or lead somewhere before the newest slot is past."""
-        usable = ~self._rows["idle"].take(rows) if self._has_idle else np.ones(len(rows), bool)
+        usable = ~self._rows["idle"].take(rows) if "idle" in self.data else np.ones(rows.shape, bool)
         if steps is not None and (room := self._room(rows)).min() <= steps:
             self._require("a window", _WINDOW_KEYS, self.data)
             offsets = np.arange(steps)[None]
             ends = self._rows["done"].take(self.later(rows[:, None], offsets)) & (offsets < room[:, None])
             usable &= (room > steps) | ends.any(axis=1)
         return usable
+
+    def is_settled(self, rows: np.ndarray, steps: int, added: np.ndarray) -> np.ndarray:
+        """Which `rows` are real steps whose windows are whole, and stay as they are when `added` more slots come."""
+        if self.filled <= steps:
+            return np.zeros(rows.shape, bool)
+        past_recent = ring_distance((self.head - steps) * self.n_envs, rows, self.slots * self.n_envs)
+        return (past_recent >= (steps + added + self.frame_stack) * self.n_envs) & self.has_window(rows, None)
 
     def windows(self, rows: np.ndarray, steps: int, gamma: float, following: Tree = None) -> dict[str, Tree]:
         """`obs`, `act`, `rew`, `done`, `next_obs` and `discount` for the windows of `steps` steps from `rows [B]`.
@@ -163,27 +169,6 @@ class ReplayBuffer:
         length. A window stops early at an episode's end, and at the newest slot, which leads to `following [n_envs]`.
         """
         self._require("a window", _WINDOW_KEYS, self.data)
-        windows, last = self._windows(rows, steps, gamma)
-        for place in (last // self.n_envs == (self.head - 1) % self.slots).nonzero()[0]:
-            if not self._rows["done"][last[place]]:
-                if following is None:
-                    raise ValueError(f"nothing follows row {last[place]} yet; add another step, or pass following")
-                tree_assign(windows["next_obs"], place, tree_take(following, last[place] % self.n_envs))
-        return windows
-
-    def settled_windows(self, rows: np.ndarray, steps: int, gamma: float, after: int) -> dict[str, Tree] | None:
-        """`windows`, unless a row is idle or adding `after` more slots could change one."""
-        n_envs, unsettled = self.n_envs, steps + after + self.frame_stack
-        if self.filled <= steps:
-            return None
-        if ring_distance((self.head - steps) * n_envs, rows, self.slots * n_envs).min() < unsettled * n_envs:
-            return None
-        if self._has_idle and self._rows["idle"].take(rows).any():
-            return None
-        return self._windows(rows, steps, gamma)[0]
-
-    def _windows(self, rows: np.ndarray, steps: int, gamma: float) -> tuple[dict[str, Tree], np.ndarray]:
-        """Also each one's last row. What follows the newest slot is left to the caller."""
         stored, reach, last = self._rows, steps, rows
         if steps == 1:
             rewards, discounts = stored["rew"].take(rows), np.full(len(rows), gamma, np.float32)
@@ -193,12 +178,17 @@ class ReplayBuffer:
             discounts, last = (gamma**lengths).astype(np.float32), self.later(rows, lengths - 1)
             reach = np.minimum(room, steps)
         done, next_obs = stored["done"].take(last), self._read("obs", self.later(rows, reach))
+        for place in (last // self.n_envs == (self.head - 1) % self.slots).nonzero()[0]:
+            if not done[place]:
+                if following is None:
+                    raise ValueError(f"nothing follows row {last[place]} yet; add another step, or pass following")
+                tree_assign(next_obs, place, tree_take(following, last[place] % self.n_envs))
         if self._finals:
             for place in stored["truncated"].take(last).nonzero()[0]:
                 tree_assign(next_obs, place, self._finals[last[place]])
                 done[place] = False
         obs, act = self._read("obs", rows), self._read("act", rows)
-        return {"obs": obs, "act": act, "rew": rewards, "done": done, "next_obs": next_obs, "discount": discounts}, last
+        return {"obs": obs, "act": act, "rew": rewards, "done": done, "next_obs": next_obs, "discount": discounts}
 
     def paths(self) -> Iterator[Path]:
         """The episodes that are here whole, environment after environment and oldest first.

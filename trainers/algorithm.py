@@ -71,7 +71,7 @@ class Replay:
 
     An update gets a `TransitionBatch`, and returns its errors `[B]` as feedback if the ring is `prioritized`. There
     are none before `warmup_steps`. A row of metrics holds the means over about `log_every` steps, except those named
-    in `latest`. `sampling(config, fraction)` may read traced settings.
+    in `latest`. `sampling(config, fraction)` may read traced settings; only its beta may follow `fraction`.
     """
 
     steps: int

@@ -99,11 +99,11 @@ class EpsilonGreedy:
 
     def draw_noise(self, source: NoiseSource, shape: tuple[int, ...]) -> Array:
         if isinstance(source, np.random.Generator):
-            uniform: Array = source.random((2, *shape, 1), np.float32)
+            uniform: Array = source.random((*shape, 2), np.float32)
         else:
-            uniform = jax.random.uniform(source, (2, *shape, 1), jnp.float32)
-        chosen = (uniform[0] * self.size).astype(np.int32) == np.arange(self.size).reshape(*[1] * len(shape), -1)
-        return namespace(uniform).where(chosen, uniform[1], np.float32(1))
+            uniform = jax.random.uniform(source, (*shape, 2), jnp.float32)
+        chosen = (uniform[..., :1] * self.size).astype(np.int32) == np.arange(self.size).reshape(*[1] * len(shape), -1)
+        return namespace(uniform).where(chosen, uniform[..., 1:], np.float32(1))
 
     def sampler(self, explore_rate: Array) -> Sample:
         def sample(outputs: Array, noise: Array) -> Array:

@@ -20,9 +20,10 @@ from ..utils.trees import Tree
 from .actor_critic import require_same_shape
 from .algorithm import Algorithm, Progress, Replay, Sampling, Update
 from .convolutions import choose_images
+from .features import byte_scales
 from .network_config import MAX_COUNT, NetworkConfig
 from .networks import Activation, layered
-from .policy import Policy, PolicyParams
+from .policy import Policy, PolicyParams, Scaling
 
 __all__ = ["DqnConfig"]
 
@@ -95,6 +96,9 @@ class QNetwork:
             raise InputError(f"DQN needs Discrete actions, and these are {spaces.action}; use PPO or AWR")
         images = choose_images(spaces.observation, config.force_mlp)
         self.policy = Policy(spaces, config.hidden_sizes, config.activation, None, None, images, greedy=True)
+        # There is no normaliser, whose drift would move the targets. Bytes are too large to go in as they are.
+        scales = byte_scales(spaces.observation)[None]
+        self._scaling = Scaling(0 * scales, scales) if images == "raw" and (scales > 1).any() else None
         self._dueling = config.dueling
         self._shapes = self.policy.kernel_shapes() + self.policy.kernel_shapes(1)[-1:] * config.dueling
         ends = itertools.accumulate(
@@ -119,11 +123,11 @@ class QNetwork:
         return [*hidden, {k: value[k] + x - x.mean(axis=-1, keepdims=True) for k, x in advantages.items()}]
 
     def policy_params(self, params: Array, explore_rate: Array) -> PolicyParams:
-        return PolicyParams(self.acting_layers(self.layers(params)), None, None, explore_rate)
+        return PolicyParams(self.acting_layers(self.layers(params)), None, self._scaling, explore_rate)
 
     def values(self, layers: Tree, observations: Tree) -> Array:
         """`[B, actions]`."""
-        return self.policy.network.apply(self.acting_layers(layers), self.policy.inputs(None, observations))
+        return self.policy.network.apply(self.acting_layers(layers), self.policy.inputs(self._scaling, observations))
 
 
 class DqnState(NamedTuple):
@@ -194,12 +198,6 @@ def td_loss(errors: Array, weights: Array, huber_delta: Array) -> Array:
     return losses.mean()
 
 
-def moved_target(target: Array, params: Array, tau: Array, times: Array) -> Array:
-    """The target network after moving a share `tau` of the way to `params`, that many times."""
-    kept = jnp.float32(1 - tau) ** jnp.float32(times)
-    return kept * target + (1 - kept) * params
-
-
 def update(model: QNetwork, config: DqnConfig, state: DqnState, batch: TransitionBatch, progress: Progress) -> Update:
     """One gradient step, and then a target update for each period that the new steps complete."""
     targets = td_targets(model, config.double, state.params, state.target, batch)
@@ -218,5 +216,6 @@ def update(model: QNetwork, config: DqnConfig, state: DqnState, batch: Transitio
     metrics |= {"train/explore_rate": rate, "train/learning_rate": optimizer.learning_rate}
     if config.prioritized:
         metrics["train/priority_beta"] = sampling(config, progress.fraction).beta
-    target = moved_target(state.target, params, config.tau, periods)
+    kept = jnp.float32(1 - config.tau) ** jnp.float32(periods)
+    target = kept * state.target + (1 - kept) * params
     return Update(DqnState(params, target, optimizer_state, rate, jnp.int32(since_target)), metrics, errors)

@@ -1,10 +1,10 @@
 """DQN as an object, for people who come from Stable-Baselines. It runs the same functions as `pathrl.train`."""
 
-import dataclasses
+import itertools
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -23,15 +23,16 @@ from ..utils.settings import whole_number
 from ..utils.trees import Tree, tree_copy, tree_equal, tree_leaves, tree_take
 from . import dqn
 from .compilation import jit_for
+from .dqn_calls import Call, Calls, Losses
 from .driver import diverged
-from .model import Agent, Model, Scheduled, variables_of
+from .model import Model
 from .model_envs import Stretch
-from .replay_steps import HostSteps, as_batch
+from .model_parts import Agent, Scheduled, variables_of
+from .replay_steps import as_batch
 
 __all__ = ["DQN"]
 
-_Step: TypeAlias = tuple[list[str], Tree]
-"""A gradient step under way: its metrics' names, and the results of `HostSteps.take`."""
+_TARGET_STAYS = np.zeros(1, bool)
 
 
 class DQN(Model):
@@ -104,23 +105,15 @@ class DQN(Model):
     def _start(self) -> None:
         network, packing = dqn.QNetwork(self._config, self._spaces), self._packing
         self._network, self._offset = network, int(self._spaces.action.low)
-        self._steppers: dict[tuple[int, bool], tuple[HostSteps, Any]] = {}
-        self._prepared_for: Any = None
-        self._layout: Any = jax.tree.structure(self._config)
-        self._rate = math.nan
-        self._early: _Step | None = None
+        self._calls = Calls(self._config, self._algorithm, self._device)
 
         def td_errors(double: bool, held: Packed, batch: TransitionBatch) -> Array:
             state = packing.unpack(held)
             values = dqn.value_of(network.values(network.layers(state.params), batch.observations), batch.actions)
             return dqn.td_targets(network, double, state.params, state.target, batch) - values
 
-        def move_target(held: Packed, tau: Array) -> Packed:
-            state = packing.unpack(held)
-            return packing.pack(state._replace(target=dqn.moved_target(state.target, state.params, tau, 1)))
-
         self._td_errors = jit_for(self._device, td_errors, static_argnums=0)
-        self._move_target = jit_for(self._device, move_target)
+        self._overrides["explore_rate"] = np.zeros((), np.float32)
         self.agent = Agent(lambda: network.layers(self._state.params))
         self._new_buffer()
 
@@ -159,9 +152,9 @@ class DQN(Model):
                 self.buffer.cut(env, tree_take(following, env))
         return super()._begin(obs)
 
-    def _actor(self, **changes: Array) -> Act:
-        rate, warmup_steps, explore_rate = np.zeros((), np.float32), self._config.warmup_steps, self.explore_rate
-        choose = super()._actor(explore_rate=rate)
+    def _actor(self, held: Any = None) -> Act:
+        choose, warmup_steps, explore_rate = super()._actor(held), self._config.warmup_steps, self.explore_rate
+        rate = self._overrides["explore_rate"]
 
         def act(observations: Tree, noise: np.ndarray) -> np.ndarray:
             rate[()] = 1 if self.num_timesteps < warmup_steps else explore_rate()
@@ -178,15 +171,18 @@ class DQN(Model):
 
     def td_error(self, obs: Any, act: Any, done: Any, rew: Any, next_obs: Any, discount: Any = None) -> np.ndarray:
         """The targets less the values of `act`, `[B]`. `discount` defaults to `gamma ** multi_step`."""
-        batch = self._batch_of({"obs": obs, "act": act, "done": done, "rew": rew, "next_obs": next_obs}, discount)
-        return np.asarray(self._td_errors(self._config.double, self._held, batch))
+        windows = self._checked({"obs": obs, "act": act, "done": done, "rew": rew, "next_obs": next_obs}, discount)
+        return np.asarray(
+            self._td_errors(self._config.double, self._held, as_batch(windows | {"act": windows["act"] - self._offset}))
+        )
 
     def td_loss(self, td: Any, w: Any = None) -> np.ndarray:
         """The mean Huber or squared loss of errors `[B]`, weighted by `w`."""
         weights = None if w is None else np.broadcast_to(np.asarray(w, np.float32), np.shape(td))
         return np.asarray(dqn.td_loss(np.asarray(td, np.float32), weights, self._config.huber_delta))
 
-    def _batch_of(self, batch: Mapping[str, Any], discount: Any, w: Any = None) -> TransitionBatch:
+    def _checked(self, batch: Mapping[str, Any], discount: Any, w: Any = None) -> dict[str, Tree]:
+        """A user's batch in the form and the dtypes of `_sample_nstep_batch`."""
         if missing := [key for key in ("obs", "act", "done", "rew", "next_obs") if key not in batch]:
             raise InputError(f"the batch has no {missing[0]!r}; give obs, act, done, rew and next_obs")
         config, rewards = self._config, np.asarray(batch["rew"], np.float32)
@@ -197,19 +193,20 @@ class DQN(Model):
             return map_space(lambda leaf, array: array.astype(leaf.dtype, copy=False), space, arrays)
 
         windows: dict[str, Tree] = {key: typed(batch[key]) for key in ("obs", "next_obs")} | {
-            "act": np.asarray(batch["act"], np.int32) - self._offset,
+            "act": np.asarray(batch["act"], np.int32),
             "rew": rewards,
             "done": np.asarray(batch["done"], bool),
             "discount": np.broadcast_to(np.asarray(discount, np.float32), rewards.shape),
-            "w": None if w is None else np.broadcast_to(np.asarray(w, np.float32), rewards.shape),
+            "w": None if w is None else np.full(rewards.shape, w, np.float32),
         }
         shapes = {key: windows[key].shape for key in ("act", "done", "rew")}
         shapes |= {key: tree_leaves(windows[key])[0].shape[:1] for key in ("obs", "next_obs")}
         if rewards.ndim != 1 or len({*shapes.values()}) > 1:
             raise InputError(f"the batch has leading shapes {shapes}; give [B] for each")
-        if not 0 <= windows["act"].min() <= windows["act"].max() < self._algorithm.policy.distribution.size:
+        space = self.policy.spaces.action
+        if not space.low <= windows["act"].min() <= windows["act"].max() <= space.high:
             raise InputError(f"the batch has actions outside {self.action_space}; give actions of that space")
-        return as_batch(windows)
+        return windows
 
     def _sample_nstep_batch(self, n: int) -> dict[str, Tree]:
         """`n` whole windows of `multi_step` steps, as `ReplayBuffer.windows` describes them."""
@@ -218,97 +215,107 @@ class DQN(Model):
         beta = self.prio_beta() if config.prioritized else 0.0
         return self.sampler.sample_windows(n, config.multi_step, float(config.gamma), beta)
 
-    def _train_model(self, batch: Mapping[str, Any], w: Any = None) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    def _train_model(self, batch: Mapping[str, Any], w: Any = None) -> tuple[Losses, np.ndarray]:
         """One gradient step. Returns the losses, and the sizes of the errors `[B]`."""
-        losses, errors = self._finish_step(self._begin_step(self._batch_of(batch, batch.get("discount"), w)))
+        losses, errors = self._descend(self._checked(batch, batch.get("discount"), w), _TARGET_STAYS)
         return losses, np.abs(errors)
 
-    def _begin_step(self, batch: TransitionBatch) -> _Step:
-        steps, take, settings = self._prepared(len(batch.rewards), batch.weights is not None)
-        return steps.names, take(settings, self._held, steps.given(batch), steps.no_sums)
-
-    def _finish_step(self, step: _Step) -> tuple[dict[str, np.ndarray], Array]:
-        """Waits for a step, and takes on its state."""
-        names, (held, sums, errors) = step
-        metrics = dict(zip(names, np.asarray(sums).tolist(), strict=True))
-        td, l2 = metrics["loss/td"], metrics.get("loss/l2", 0.0)
-        if not math.isfinite(td + l2):
-            raise diverged(self.num_gradsteps + 1, self.num_timesteps, ["loss"])
-        self._held, losses = held, np.array([td + l2, td, l2], np.float32)
-        return {"loss": losses[0, ...], "td_loss": losses[1, ...], "reg_loss": losses[2, ...]}, errors
-
-    def _prepared(self, size: int, weighted: bool) -> tuple[HostSteps, Any, Packed]:
-        """The gradient step for such batches, its jitted `take`, and the settings as they are now."""
-        config, rate = self._config, self.learning_rate()
-        if config is not self._prepared_for and (layout := jax.tree.structure(config)) != self._layout:
-            self._layout, self._steppers = layout, {}
-        if (size, weighted) not in self._steppers:
-            replay = dataclasses.replace(dqn.replay_of(config), batch_size=size, prioritized=weighted)
-            steps = HostSteps(config, self._algorithm, replay, 1, feedback=True)
-            self._steppers[size, weighted] = steps, jit_for(self._device, steps.take)
-        steps, take = self._steppers[size, weighted]
-        if config is not self._prepared_for or rate != self._rate:
-            self._prepared_for, self._rate, self._settings = config, rate, steps.settings(self._config_now())
-        return steps, take, self._settings
-
-    def _train_step(self, n: int) -> dict[str, np.ndarray]:
-        """Samples `n` windows, takes a gradient step and updates their priorities."""
-        step, self._early = self._early, None
-        if step is None:
-            step = self._begin_sampled(self._sample_nstep_batch(n))
-        else:
-            self.sampler.skip(n)
-        losses, errors = self._finish_step(step)
+    def _train_step(self, n: int, moves: np.ndarray = _TARGET_STAYS) -> Losses:
+        """Samples `n` windows, takes a gradient step and updates their priorities; or as many as `moves` has flags."""
+        losses, errors = self._descend(self._sample_nstep_batch(len(moves) * n), moves)
         if isinstance(self.sampler, PriorSampler):
             self.sampler.update(errors)
         return losses
 
-    def _begin_sampled(self, windows: dict[str, Tree]) -> _Step:
-        if self._offset:
-            windows["act"] -= self._offset
-        return self._begin_step(as_batch(windows))
-
-    def train(self, batch_size: int, subepochs: int, gradsteps: int, target_update: int) -> dict[str, np.ndarray]:
+    def train(self, batch_size: int, subepochs: int, gradsteps: int, target_update: int) -> Losses:
         """Takes `subepochs * gradsteps` gradient steps, warm-up or not, and returns their mean losses."""
-        given = {
-            "batch_size": batch_size,
-            "subepochs": subepochs,
-            "gradsteps": gradsteps,
-            "target_update": target_update,
-        }
-        batch_size, subepochs, gradsteps, target_update = (whole_number(k, v, least=1) for k, v in given.items())
-        history = []
+        batch_size, subepochs = whole_number("batch_size", batch_size, 1), whole_number("subepochs", subepochs, 1)
+        gradsteps, period = whole_number("gradsteps", gradsteps, 1), whole_number("target_update", target_update, 1)
+        count, history = self._steps_per_call(gradsteps), []
         for _ in range(subepochs):
-            for _ in range(gradsteps):
-                history.append(self._train_step(batch_size))
-                self.num_gradsteps += 1
-                if not self.num_gradsteps % target_update:
-                    self._held = self._move_target(self._held, self._config.tau)
+            for _ in range(gradsteps // count):
+                history.append(self._train_step(batch_size, self._target_moves(count, period)))
+                self.num_gradsteps += count
             self.num_subepochs += 1
         self.num_epochs += 1
         if len(history) == 1:
             return history[0]
         return {name: np.asarray(np.mean([losses[name] for losses in history])) for name in history[0]}
 
-    def _run_and_train(self, obs: Tree) -> tuple[Tree, Mapping[str, Any]]:
+    def _steps_per_call(self, gradsteps: int) -> int:
+        """All of them, unless priorities or the learning rate change from each to the next."""
+        scheduled = getattr(self.learning_rate, "counter", None) == "num_gradsteps"
+        return 1 if scheduled or self._config.prioritized else gradsteps
+
+    def _target_moves(self, count: int, period: int) -> np.ndarray:
+        """Which of the next `count` gradient steps are followed by a target update."""
+        return np.arange(self.num_gradsteps + 1, self.num_gradsteps + 1 + count) % period == 0
+
+    def _descend(self, windows: dict[str, Tree], moves: np.ndarray) -> tuple[Losses, Array]:
+        size, weighted = len(windows["rew"]) // len(moves), windows.get("w") is not None
+        call = self._calls.get(self._config, size, len(moves), weighted)
+        held, sums, errors = call.take(
+            self._settings(call), self._held, *call.given(windows, moves), call.steps.no_sums
+        )
+        return self._adopt(held, call.losses(sums)), errors
+
+    def _settings(self, call: Call) -> Packed:
+        return call.settings(self._config, self.learning_rate(), self._config_now)
+
+    def _adopt(self, held: Packed, losses: Losses) -> Losses:
+        if not math.isfinite(losses["loss"]):
+            raise diverged(self.num_gradsteps + 1, self.num_timesteps, ["loss"])
+        self._held = held
+        return losses
+
+    def _run_and_train(self, obs: Tree, steps: int) -> tuple[Tree, Mapping[str, Any]]:
         config = self._config
-        early = None if obs is None else self._begin_early(config)
-        obs = self.run(config.rollout_steps, obs)
-        self._early = early
+        count, length = config.gradient_steps, config.rollout_steps
+        if obs is not None and self._may_overlap():
+            call = self._calls.get(config, config.batch_size, count, False)
+            ahead = length, min(max(steps // (length * self.n_envs), 1), call.steps.calls_ahead)
+            if windows := self.sampler.preview_windows(
+                count * config.batch_size, config.multi_step, float(config.gamma), *ahead
+            ):
+                return self._run_while_training(obs, call, windows)
+        obs = self.run(length, obs)
         if self.buffer.filled <= config.multi_step < self.buffer.slots:
             return obs, {}  # no window is whole yet
-        return obs, self.train(config.batch_size, self.n_subepochs, config.gradient_steps, int(config.target_period))
+        return obs, self.train(config.batch_size, self.n_subepochs, count, int(config.target_period))
 
-    def _begin_early(self, config: dqn.DqnConfig) -> _Step | None:
-        """Starts the first gradient step after the coming `run`, if its batch is the same either way."""
-        sizes = config.batch_size, config.multi_step
-        windows = self.sampler.preview_windows(*sizes, float(config.gamma), config.rollout_steps)
-        now = self.num_timesteps
-        self.num_timesteps += config.rollout_steps * self.n_envs  # for the learning rate's schedule
-        try:
-            return windows and self._begin_sampled(windows)
-        finally:
-            self.num_timesteps = now
+    def _may_overlap(self) -> bool:
+        """Whether `train` is one call on uniform batches, and no method that overlapping leaves out is a user's own."""
+        config, methods = self._config, ("run", "collect", "train", "_train_step", "_sample_nstep_batch")
+        one_call = self.n_subepochs * config.gradient_steps == self._steps_per_call(config.gradient_steps)
+        ours = all(getattr(getattr(self, name), "__func__", None) is getattr(DQN, name) for name in methods)
+        return one_call and ours and not config.prioritized
+
+    def _run_while_training(self, obs: Tree, call: Call, windows: dict[str, Tree]) -> tuple[Tree, Losses]:
+        """Turns whose batches are known ahead. Each `train` starts before its `run`, and gives the same bits."""
+        config, held, sums = self._config, self._held, call.steps.no_sums
+        length, size, act = config.rollout_steps, call.count * config.batch_size, self._actor()
+        turns, taken = len(windows["rew"]) // size, itertools.count()
+        plan = call.given(windows, self._target_moves(turns * call.count, int(config.target_period)))
+
+        def train_and_act(observations: Tree, noise: np.ndarray) -> np.ndarray:
+            nonlocal act, held, sums
+            turn, place = divmod(next(taken), length)
+            if not place:
+                act = self._actor(held) if turn else act
+                self.num_timesteps += length * self.n_envs  # as the learning rate's schedule would find it
+                settings = self._settings(call)
+                self.num_timesteps -= length * self.n_envs
+                held, sums, _ = call.take(settings, held, plan[turn], sums)
+                self.sampler.skip(size)
+            actions = act(observations, noise)
+            if place == length - 1:
+                self.num_gradsteps += call.count
+                self.num_subepochs += 1
+                self.num_epochs += 1
+            return actions
+
+        obs = self._step_envs(turns * length, obs, train_and_act)
+        return obs, self._adopt(held, call.losses(sums, turns))
 
     def _buffer_state(self) -> Tree:
         return {"ring": self.buffer.state_dict(), "sampler": self.sampler.state_dict(), "following": self._following}

@@ -26,6 +26,17 @@ def _encode_array(space: ArraySpace, values: Array) -> Array:
     return (flat[:, owners] == options[None]).astype(np.float32)
 
 
+def byte_scales(space: Any) -> np.ndarray:
+    """`[features]`: the upper bound of each uint8 number, and 1 for every other feature."""
+
+    def of_array(leaf: ArraySpace) -> np.ndarray:
+        if leaf.discrete or leaf.dtype != np.uint8:
+            return np.ones(leaf.choices.sum() if leaf.discrete else leaf.low.size, np.float32)
+        return np.maximum(leaf.high, 1).astype(np.float32).reshape(-1)
+
+    return np.concatenate(tree_leaves(map_space(of_array, space)))
+
+
 class FeatureRanges:
     """For each feature `[features]`: its range's `centre` and `radius`, and whether it is `one_hot`."""
 

@@ -1,7 +1,6 @@
 """What a run on host environments has whatever its store: compiled programs, a state, an actor and a checkpoint."""
 
 import abc
-import functools
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -11,7 +10,7 @@ import jax
 import numpy as np
 
 from ..envs.base import Envs
-from ..replay.collector import Act, Collector
+from ..replay.collector import Collector
 from ..utils.arrays import Array
 from ..utils.errors import InputError
 from ..utils.packing import NoPacking
@@ -21,7 +20,7 @@ from ..utils.trees import Tree
 from .algorithm import AgentConfig, Algorithm, as_arrays
 from .compilation import acts_with_numpy, choose_devices, compile_in_background, device_for_host
 from .driver import Advance, Goal, saved_learner
-from .numpy_actor import NumpyActor
+from .host_actor import HostActor, act_on_device
 from .policy import TrainedPolicy
 
 SomeCollector = TypeVar("SomeCollector", bound=Collector)
@@ -47,9 +46,6 @@ class HostPrograms:
         def init(config: AgentConfig, key: Array) -> Any:
             return packing.pack(algorithm.init(config, key))
 
-        def act(state: Any, observations: Tree, noise: Array) -> Array:
-            return algorithm.act(packing.unpack(state), observations, noise)[0]
-
         self.device = choose_devices(device_for_host(device, algorithm.policy))[0]
         with jax.default_device(self.device):
             config = jax.device_put(as_arrays(config), self.device)
@@ -59,7 +55,9 @@ class HostPrograms:
             self.act = None
             if not acts_with_numpy(self.device, algorithm.policy):
                 noise = algorithm.policy.distribution.draw_noise(np.random.default_rng(0), (envs.num_envs,))
-                lowered = jax.jit(act).lower(traced.out_info, envs.observations, noise)
+                lowered = jax.jit(act_on_device(algorithm, packing)).lower(
+                    traced.out_info, {}, envs.observations, noise
+                )
                 self.act = compile_in_background(lowered, self.device).result()
 
 
@@ -79,7 +77,7 @@ class HostLearner(abc.ABC, Generic[SomeCollector]):
         self.algorithm, self.collector, self.updates = algorithm, collector, 0
         self._envs, self._compile_started = collector.envs, time.perf_counter()
         self.programs = programs or HostPrograms(config, algorithm, self._envs, device, packing, self._lower_update)
-        self._packing = packing
+        self._packing, self.actor = packing, HostActor(algorithm, packing, self._envs.num_envs, self.programs.act)
         self._config = jax.device_put(as_arrays(config), self.programs.device)
         self.state: Any = self.programs.init.result()(self._config, stream_key(seed, Stream.LEARNER))
 
@@ -105,20 +103,10 @@ class HostLearner(abc.ABC, Generic[SomeCollector]):
 
     def collect(self, should_stop: Callable[[], bool] = lambda: False) -> bool:
         """Steps the environments until there is enough for an update (True) or `should_stop()` (False)."""
-        return self.collector.collect(self._actor(), should_stop)
+        return self.collector.collect(self.actor.of(self.state), should_stop)
 
     def _on_host(self) -> Any:
         return self._packing.unpack_on_host(self.state)
-
-    @functools.cached_property
-    def _numpy_actor(self) -> NumpyActor:
-        return NumpyActor(self.algorithm.policy, self._envs.num_envs)
-
-    def _actor(self) -> Act:
-        state, device_act = self.state, self.programs.act
-        if device_act is None:
-            return self._numpy_actor.load(self.algorithm.policy_params(self._on_host()))
-        return lambda observations, noise: np.asarray(device_act(state, observations, noise))
 
     def state_dict(self) -> dict[str, Tree]:
         return {

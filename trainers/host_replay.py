@@ -2,27 +2,21 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from ..replay.samplers import PriorSampler, UniformSampler
 from ..replay.transition_collector import TransitionCollector
+from ..utils.packing import Packed
 from ..utils.seeding import Stream, stream_generator
 from ..utils.trees import Tree, all_finite
 from .algorithm import AgentConfig, Algorithm, Replay, as_arrays
 from .driver import Advance, Goal, Row, diverged, finite_state
 from .evaluation import episode_metrics
 from .host_learner import HostLearner, HostPrograms
-from .replay_steps import HostSteps, as_batch
-
-
-class _Early(NamedTuple):
-    """An update that holds if the round ends at `step`."""
-
-    step: int
-    results: Tree
+from .replay_steps import HostSteps, counted_last
 
 
 class ReplayLearner(HostLearner[TransitionCollector]):
@@ -47,7 +41,7 @@ class ReplayLearner(HostLearner[TransitionCollector]):
         super().__init__(config, algorithm, collector, seed, device, programs, self._steps.state)
         self._settings = jax.device_put(self._steps.settings(as_arrays(config)), self.programs.device)
         generator, buffer = stream_generator(seed, Stream.REPLAY), collector.buffer
-        alpha = replay.sampling(config, 0.0).alpha
+        self._gamma, alpha, _ = replay.sampling(config, 0.0)
         self.sampler = (
             PriorSampler(buffer, alpha, generator) if replay.prioritized else UniformSampler(buffer, generator)
         )
@@ -58,45 +52,57 @@ class ReplayLearner(HostLearner[TransitionCollector]):
 
     def advance(self, goal: Goal, should_stop: Callable[[], bool]) -> Advance:
         collector, replay, update = self.collector, self._replay, self.programs.update.result()
-        rounds_per_row = replay.rounds_per_row(self._envs.num_envs)
+        rounds_per_row, plan = replay.rounds_per_row(self._envs.num_envs), list[tuple[int, Packed]]()
         while True:
-            act, early = self._actor(), self._begin_early(update, goal)
+            act, early = self.actor.of(self.state), None
+            if plan := plan or self._plan(goal):
+                step, given = plan.pop()
+                early = update(self._settings, self.state, given, self._sums)
             if not collector.collect(act, should_stop):
                 self._checked_metrics()  # so that a state gone wrong is never saved
                 return Advance([])
             collector.finish_round()
-            if early is not None and early.step == collector.steps:
+            if early is not None and step == collector.steps:
                 self.sampler.skip(self._call_size)
-                self._accept(early.results)
+                self._accept(early)
             elif collector.steps >= replay.warmup_steps:
+                plan.clear()
                 self._learn(update, goal)
             if collector.steps >= goal.step or not collector.rounds % rounds_per_row:
                 row = episode_metrics("train", collector.take_episodes()) | self._checked_metrics()
                 self._sums, self._summed = self._steps.no_sums, 0
                 return Advance([(collector.steps, row)])
 
-    def _begin_early(self, update: Any, goal: Goal) -> _Early | None:
-        """Starts the round's update before its steps are taken, if the batch is the same either way.
+    def _plan(self, goal: Goal) -> list[tuple[int, Packed]]:
+        """The next few rounds' updates, the last first, as far as their batches do not depend on steps still to come.
 
-        In a large ring it nearly always is, and then the device learns while Python steps the environments.
+        Each can start before its round, so that the device learns while Python steps the environments, and gives the
+        same bits as after it. It holds only if the round ends at its step, which an idle environment would upset.
         """
-        replay, collector = self._replay, self.collector
-        step = collector.steps + replay.steps * self._envs.num_envs
-        if step < replay.warmup_steps or not collector.between_rounds:
-            return None
-        gamma = replay.sampling(self._host_config, step / goal.schedule_steps).gamma
-        windows = self.sampler.preview_windows(self._call_size, replay.multi_step, gamma, replay.steps)
-        if windows is None:
-            return None
-        given = self._steps.given(as_batch(windows), step - self._learned_step, step / goal.schedule_steps)
-        return _Early(step, update(self._settings, self.state, given, self._sums))
+        replay, collector, round_steps = self._replay, self.collector, self._replay.steps * self._envs.num_envs
+        if replay.prioritized or collector.steps + round_steps < replay.warmup_steps or not collector.between_rounds:
+            return []
+        collector.store()
+        ahead = replay.steps, self._steps.calls_ahead
+        if (windows := self.sampler.preview_windows(self._call_size, replay.multi_step, self._gamma, *ahead)) is None:
+            return []
+        steps = collector.steps + round_steps * np.arange(1, len(windows["rew"]) // self._call_size + 1)
+        new_steps = np.full_like(steps, round_steps)
+        new_steps[0] = steps[0] - self._learned_step
+        given = self._steps.given(
+            windows, counted_last(new_steps[:, None], self._steps_per_call), steps / goal.schedule_steps
+        )
+        return [*zip(steps.tolist(), given, strict=True)][::-1]
 
     def _learn(self, update: Any, goal: Goal) -> None:
-        replay, new_steps, fraction = self._replay, self.steps - self._learned_step, self.steps / goal.schedule_steps
-        gamma, _, beta = replay.sampling(self._host_config, fraction)
-        for calls_left in range(replay.gradient_steps // self._steps_per_call, 0, -1):
-            windows = self.sampler.sample_windows(self._call_size, replay.multi_step, gamma, beta, self._envs.observations)
-            given = self._steps.given(as_batch(windows), new_steps * (calls_left == 1), fraction)
+        replay, fraction, following = self._replay, self.steps / goal.schedule_steps, self._envs.observations
+        beta = replay.sampling(self._host_config, fraction).beta
+        self.collector.store()
+        for new_steps in counted_last(self.steps - self._learned_step, replay.gradient_steps).reshape(
+            -1, self._steps_per_call
+        ):
+            windows = self.sampler.sample_windows(self._call_size, replay.multi_step, self._gamma, beta, following)
+            (given,) = self._steps.given(windows, new_steps, np.array([fraction]))
             self._accept(update(self._settings, self.state, given, self._sums))
 
     def _accept(self, results: Tree) -> None:

@@ -7,8 +7,8 @@ import functools
 import inspect
 import operator
 import time
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -33,53 +33,16 @@ from .checkpoints import Checkpoints
 from .compilation import acts_with_numpy, choose_devices, device_for_host, enable_compilation_cache, jit_for
 from .descent import l2_loss
 from .evaluation import episode_metrics, run_episodes
+from .host_actor import HostActor, act_on_device
 from .keywords import keywords_in_errors
 from .model_envs import ModelError, Stepper, Stretch, as_vec_env, spaces_of
+from .model_parts import Agent, OptimizerView, Scheduled
 from .network_config import NetworkConfig
-from .numpy_actor import NumpyActor
 from .policy import TrainedPolicy
 
 _COUNTERS = ("num_timesteps", "num_epochs", "num_subepochs", "num_gradsteps")
 _EVALUATIONS, _EVAL_EPISODES = 10, 10
 _SECONDS_BETWEEN_SHOWINGS = 0.25
-
-
-class Scheduled:
-    """An attribute that turns a number into a `Scheduler` of its model's counters."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, model: Any, owner: type) -> Any:
-        return self if model is None else vars(model)[self._name]
-
-    def __set__(self, model: Any, value: Any) -> None:
-        try:
-            vars(model)[self._name] = Scheduler.from_config(value).bound_to(model)
-        except InputError as error:
-            raise InputError(f"{self._name}: {error}") from None
-
-
-class Agent(NamedTuple):
-    """A live view of a model's acting network."""
-
-    layers: Callable[[], Tree]
-
-    @property
-    def trainable_variables(self) -> list[np.ndarray]:
-        return variables_of(self.layers())
-
-
-class OptimizerView(NamedTuple):
-    """`variables()` is a model's optimiser state as it is now."""
-
-    variables: Callable[[], list[np.ndarray]]
-
-
-def variables_of(layers: Iterable[Any]) -> list[np.ndarray]:
-    """A kernel and a bias for each layer; anything else in the list is an array already."""
-    nested = ([layer["kernel"], layer["bias"]] if isinstance(layer, dict) else [layer] for layer in layers)
-    return [np.asarray(array) for arrays in nested for array in arrays if array is not None]
 
 
 class Model(abc.ABC):
@@ -131,8 +94,8 @@ class Model(abc.ABC):
         """Stores the steps. `num_timesteps` counts them by the time it returns."""
 
     @abc.abstractmethod
-    def _run_and_train(self, obs: Tree) -> tuple[Tree, Mapping[str, Any]]:
-        """One turn of `learn`: the last observation, and the losses."""
+    def _run_and_train(self, obs: Tree, steps: int) -> tuple[Tree, Mapping[str, Any]]:
+        """One turn of `learn`, or more if they fit in `steps`. Returns the last observation, and the losses."""
 
     @abc.abstractmethod
     def _buffer_state(self) -> Tree: ...
@@ -173,7 +136,7 @@ class Model(abc.ABC):
             env.seed(stream_seeds(self._seed, Stream.TRAIN_ENVS, 1, self.num_timesteps)[0])
         self.env, self.n_envs, self._stepper = env, env.n_envs, Stepper(env, spaces)
         self.observation_space, self.action_space = env.observation_space, env.action_space
-        self._numpy_actor: NumpyActor | None = None
+        self._host_actor: HostActor | None = None
 
     def setup(self) -> None:
         """Makes new networks, a new optimiser and an empty buffer."""
@@ -187,8 +150,9 @@ class Model(abc.ABC):
         init = self._algorithm.init
         self._held = jit_for(self._device, lambda *given: packing.pack(init(*given)), "least")(self._config, key)
         self._generator = stream_generator(self._seed, Stream.ACTION_NOISE)
-        self._act = jit_for(self._device, self._act_on_device)
-        self._numpy_actor = None
+        self._act = jit_for(self._device, act_on_device(self._algorithm, packing))
+        self._host_actor = None
+        self._overrides: dict[str, Array] = {}  # of the policy's parameters, while collecting
         self._frozen: tuple[Any, TrainedPolicy] | None = None
         self.optimizer = OptimizerView(lambda: jax.tree.leaves(self._state.optimizer))
         self._start()
@@ -230,10 +194,10 @@ class Model(abc.ABC):
 
     def _inputs(self, obs: Any, proc_obs: bool) -> Array:
         """What the network takes for a batch. Without `proc_obs`, `obs` is already scaled or one-hot."""
-        policy = self.policy.unpack()[0]
+        policy, params = self.policy.unpack()
         if not proc_obs:
             return policy.arrange(np.asarray(obs, np.float32))
-        return policy.inputs(None, self.policy.as_batch(obs)[0])
+        return policy.inputs(params.scaling, self.policy.as_batch(obs)[0])
 
     def reg_loss(self, arrays: Iterable[Array]) -> np.ndarray:
         """`reg_coef` times the arrays' summed squares."""
@@ -248,9 +212,11 @@ class Model(abc.ABC):
         self._require_setup()
         if self.env is None:
             raise ModelError("the model has no environment; call set_env(env) first")
-        obs = self._begin(obs)
+        return self._step_envs(steps, self._begin(obs), self._actor())
+
+    def _step_envs(self, steps: int, obs: Tree, act: Act) -> Tree:
         draw_noise = functools.partial(self._algorithm.policy.distribution.draw_noise, self._generator)
-        for stretch in self._stepper.stretches(steps, obs, draw_noise, self._actor()):
+        for stretch in self._stepper.stretches(steps, obs, draw_noise, act):
             self._keep(stretch)
             obs = stretch.following
         return obs
@@ -258,16 +224,12 @@ class Model(abc.ABC):
     def _begin(self, obs: Tree) -> Tree:
         return self._stepper.reset() if obs is None else obs
 
-    def _actor(self, **changes: Array) -> Act:
-        """The current policy, with `changes` to its parameters."""
-        if not acts_with_numpy(self._device, self._algorithm.policy):
-            return lambda observations, noise: np.asarray(self._act(self._held, changes, observations, noise))
-        self._numpy_actor = self._numpy_actor or NumpyActor(self._algorithm.policy, self.n_envs)
-        return self._numpy_actor.load(self._algorithm.policy_params(self._state)._replace(**changes))
-
-    def _act_on_device(self, held: Any, changes: dict[str, Array], observations: Tree, noise: Array) -> Array:
-        params = self._algorithm.policy_params(self._packing.unpack(held))._replace(**changes)
-        return self._algorithm.policy.act(params, observations, noise)[0]
+    def _actor(self, held: Any = None) -> Act:
+        """The current policy, or that of another state."""
+        if self._host_actor is None:
+            jitted = None if acts_with_numpy(self._device, self._algorithm.policy) else self._act
+            self._host_actor = HostActor(self._algorithm, self._packing, self.n_envs, jitted, **self._overrides)
+        return self._host_actor.of(self._held if held is None else held)
 
     def learn(
         self, total_timesteps: int, callbacks: Iterable[Callback] = (), progress: bool = True, eval_env: Any = None
@@ -286,7 +248,8 @@ class Model(abc.ABC):
             else contextlib.nullcontext() as display
         ):
             while not stop and self.num_timesteps < first + total:
-                obs, losses = self._run_and_train(obs)
+                until = first + total * (evaluations + 1) // _EVALUATIONS
+                obs, losses = self._run_and_train(obs, 0 if callbacks else until - self.num_timesteps)
                 tenths = (self.num_timesteps - first) * _EVALUATIONS // total
                 due = tenths > evaluations or time.perf_counter() - shown > _SECONDS_BETWEEN_SHOWINGS
                 if not (due or callbacks):

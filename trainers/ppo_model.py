@@ -18,8 +18,9 @@ from .actor_critic import ActorCritic
 from .algorithm import Algorithm
 from .compilation import jit_for
 from .driver import diverged, finite_state
-from .model import Agent, Model, variables_of
+from .model import Model
 from .model_envs import ModelError, Stretch
+from .model_parts import Agent, variables_of
 from .samples import Samples, flatten_steps
 
 __all__ = ["PPO"]
@@ -219,7 +220,7 @@ class PPO(Model):
         total = ppo.total_loss(config, losses["pi_loss"], losses["vf_loss"], losses["entropy"]) + losses["reg_loss"]
         return {"loss": np.asarray(total)} | losses
 
-    def _run_and_train(self, obs: Tree) -> tuple[Tree, Mapping[str, Any]]:
+    def _run_and_train(self, obs: Tree, steps: int) -> tuple[Tree, Mapping[str, Any]]:
         config = self._config
         return self.run(config.rollout_steps, obs), self.train(config.batch_size, config.epochs)
 

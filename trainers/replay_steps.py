@@ -11,11 +11,12 @@ from ..envs.spaces import Spaces
 from ..replay.windows import TransitionBatch
 from ..utils.arrays import Array, namespace
 from ..utils.packing import Packed, Packing
+from ..utils.pytrees import tree_bytes
 from ..utils.seeding import BLANK_KEY
 from ..utils.trees import Tree
 from .algorithm import AgentConfig, Algorithm, Progress, Replay, as_arrays
 
-_NO_PROGRESS = Progress(np.int32(0), np.float32(0))
+_BYTES_AHEAD, _MOST_CALLS_AHEAD = 1 << 18, 16
 
 
 def blank_batch(spaces: Spaces, size: int, weighted: bool) -> TransitionBatch:
@@ -40,7 +41,7 @@ class ReplaySteps:
         config = as_arrays(config)
         self.blank_state = state = jax.eval_shape(algorithm.init, config, BLANK_KEY)
         batch = blank_batch(algorithm.policy.spaces, replay.batch_size, replay.prioritized)
-        self.names = list(self._update.eval_shape(config, state, batch, _NO_PROGRESS).metrics)
+        self.names = list(self._update.eval_shape(config, state, batch, Progress(np.int32(0), np.float32(0))).metrics)
         self._latest = np.isin(self.names, replay.latest)
         self.no_sums = np.zeros(len(self.names), np.float32)
 
@@ -67,17 +68,24 @@ class HostSteps(ReplaySteps):
     def __init__(self, config: AgentConfig, algorithm: Algorithm, replay: Replay, count: int, feedback: bool) -> None:
         super().__init__(config, algorithm, replay)
         batches = blank_batch(algorithm.policy.spaces, count * replay.batch_size, replay.prioritized)
-        self._blanks = as_arrays(config), self.blank_state, (batches, _NO_PROGRESS)
+        self._blanks = (
+            as_arrays(config),
+            self.blank_state,
+            (batches, Progress(np.zeros(count, np.int32), np.float32(0))),
+        )
         self._packings = self._settings, self.state, self._given = [*map(Packing, self._blanks)]
         self._count, self._feedback = count, feedback
+        self.calls_ahead = min(max(_BYTES_AHEAD // tree_bytes(batches), 1), _MOST_CALLS_AHEAD)
+        """How many calls' batches are worth drawing at once."""
 
     def settings(self, config: AgentConfig) -> Packed:
         """`config` must come from `as_arrays`."""
         return self._settings.pack_on_host(config)
 
-    def given(self, batches: TransitionBatch, new_steps: int = 0, fraction: float = 0.0) -> Packed:
-        """`batches` must be typed as `blank_batch` is."""
-        return self._given.pack_on_host((batches, Progress(np.int32(new_steps), np.float32(fraction))))
+    def given(self, windows: Mapping[str, Tree], new_steps: np.ndarray, fractions: np.ndarray) -> list[Packed]:
+        """The arguments of K calls, from their `windows` end to end, `new_steps [K, count]` and `fractions [K]`."""
+        progress = Progress(new_steps.astype(np.int32), fractions.astype(np.float32))
+        return self._given.pack_each((as_batch(windows), progress), len(fractions))
 
     def blank_arguments(self) -> list[Tree]:
         return [*map(jax.eval_shape, (packing.pack for packing in self._packings), self._blanks), self.no_sums]
@@ -91,11 +99,10 @@ class HostSteps(ReplaySteps):
             return (state, sums), feedback if self._feedback else None
 
         split = jax.tree.map(lambda leaf: leaf.reshape(self._count, -1, *leaf.shape[1:]), batches)
-        new_steps = counted_last(progress.new_steps, self._count)
-        (learned, sums), feedback = jax.lax.scan(step, (self.state.unpack(state), sums), (split, new_steps))
+        (learned, sums), feedback = jax.lax.scan(step, (self.state.unpack(state), sums), (split, progress.new_steps))
         return self.state.pack(learned), sums, jax.tree.map(lambda leaf: leaf[-1], feedback)
 
 
 def counted_last(new_steps: Array, gradient_steps: int) -> Array:
     """`[gradient_steps]`: a round's new steps count once, with its last gradient step."""
-    return (jnp.arange(gradient_steps) == gradient_steps - 1) * new_steps
+    return (np.arange(gradient_steps) == gradient_steps - 1) * new_steps

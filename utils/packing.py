@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -34,6 +35,10 @@ class NoPacking:
     def unpack_on_host(self, packed: Any) -> Tree:
         return jax.tree.map(np.asarray, packed)
 
+    def mirror(self) -> Callable[[Any], Tree]:
+        """`unpack_on_host` for frequent use. It may return the same arrays each time, overwritten."""
+        return self.unpack_on_host
+
 
 class Packing(NoPacking):
     """For trees shaped and typed like `like`. Arrays that are large, or not of 32 bits, stay as they are."""
@@ -51,13 +56,22 @@ class Packing(NoPacking):
         """Under `jit`."""
         leaves = jax.tree.leaves(tree)
         parts = [jax.lax.bitcast_convert_type(x, jnp.int32).ravel() for x in itertools.compress(leaves, self._small)]
-        return Packed(jnp.concatenate([jnp.zeros(0, jnp.int32), *parts]), [*itertools.compress(leaves, self._large)])
+        return Packed(jnp.concatenate(parts or [jnp.zeros(0, jnp.int32)]), [*itertools.compress(leaves, self._large)])
 
     def pack_on_host(self, tree: Tree) -> Packed:
-        """The leaves must be NumPy arrays or scalars with the dtypes of `like`."""
-        leaves = jax.tree.leaves(tree)
-        words = np.frombuffer(b"".join([leaf.tobytes() for leaf in itertools.compress(leaves, self._small)]), np.int32)
-        return Packed(words, [*itertools.compress(leaves, self._large)])
+        """The leaves must have the dtypes of `like`."""
+        return self.pack_each(jax.tree.map(lambda leaf: np.asarray(leaf)[None], tree), 1)[0]
+
+    def pack_each(self, trees: Tree, count: int) -> list[Packed]:
+        """The same for `count` trees, given as one whose NumPy leaves hold theirs end to end."""
+        leaves = jax.tree.leaves(trees)
+        parts = [leaf.reshape(count, -1).view(np.int32) for leaf in itertools.compress(leaves, self._small)]
+        others = [
+            leaf.reshape(count, *shape)
+            for leaf, (shape, _, _) in itertools.compress(zip(leaves, self._places, strict=True), self._large)
+        ]
+        words = np.concatenate(parts, axis=1) if parts else np.zeros((count, 0), np.int32)
+        return [Packed(own, rest) for own, *rest in zip(words, *others, strict=True)]
 
     def unpack(self, packed: Packed) -> Tree:
         """Under `jit`."""
@@ -78,3 +92,15 @@ class Packing(NoPacking):
                 for small, (shape, dtype, start) in zip(self._small, self._places, strict=True)
             ]
         )
+
+    def mirror(self) -> Callable[[Packed], Tree]:
+        if any(self._large):
+            return self.unpack_on_host
+        words = np.zeros(sum(math.prod(shape) for shape, _, _ in self._places), np.int32)
+        views = self.unpack_on_host(Packed(words, []))
+
+        def refresh(packed: Packed) -> Tree:
+            words[:] = np.asarray(packed.words)
+            return views
+
+        return refresh

@@ -5,7 +5,7 @@ from pathlib import Path
 import gymnasium
 import pytest
 
-from pathrl import InputError, train
+from pathrl import InputError, load_config, train
 from pathrl.trainers.checkpoints import Checkpoints
 from support.envs import Counter, Cue
 from support.runs import contents, learner_bits, rows, small_config, stop_at
@@ -16,6 +16,8 @@ RUNS = {
     "ppo on mujoco": ("ppo", {"env": "HalfCheetah-v5", "max_episode_steps": 70}),
     "awr": ("awr", {}),
     "awr with box actions": ("awr", {"env": "Pendulum-v1", "max_episode_steps": 70}),
+    "dqn": ("dqn", {"max_episode_steps": 15}),
+    "dqn with priorities": ("dqn", {"agent.prioritized": True, "agent.dueling": True, "agent.gradient_steps": 2}),
 }
 
 
@@ -53,7 +55,7 @@ def interrupting(at_step):
     return lambda: Interrupting(gymnasium.make("CartPole-v1"))
 
 
-@pytest.mark.parametrize(("algorithm", "at_step"), [("ppo", 1), ("ppo", 233), ("ppo", 405), ("awr", 233)])
+@pytest.mark.parametrize(("algorithm", "at_step"), [("ppo", 1), ("ppo", 233), ("ppo", 405), ("awr", 233), ("dqn", 233)])
 def test_ctrl_c_in_mid_rollout_or_evaluation_loses_nothing(algorithm, at_step):
     config, handler = small_config(algorithm), signal.getsignal(signal.SIGINT)
     train(config, "whole", interrupting(None))
@@ -89,6 +91,17 @@ def test_a_larger_total_extends_and_schedules_keep_their_first_horizon():
     rates = {row["step"]: row["train/learning_rate"] for row in rows("run")}
     assert (rates[600], rates[1500]) == pytest.approx((0.55e-3, 0.1e-3))
     assert learner_bits("run") == learner_bits("planned")
+
+
+def test_exploration_and_the_target_period_survive_resuming():
+    settings = {"agent.final_explore_rate": 0.1, "agent.explore_fraction": 1, "agent.target_period": 800}
+    for total in (500, 700, 1000):
+        train(small_config("dqn", settings | {"schedule_steps": 1000, "total_steps": total}), "run")
+        learner = Checkpoints("run").load("latest")["learner"]
+        assert (learner["explore_rate"], learner["since_target"]) == pytest.approx((1 - 0.9e-3 * total, total % 800))
+    train(small_config("dqn", settings | {"total_steps": 1000}), "whole")
+    assert learner_bits("run") == learner_bits("whole")
+    assert load_config("run/config.json").agent.target_period == 800
 
 
 def test_extending_past_a_rate_of_zero_warns():

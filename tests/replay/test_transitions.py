@@ -12,6 +12,7 @@ from pathrl.replay.sum_tree import SumTree, find
 from pathrl.replay.transitions import PrioritizedSampler, PriorSampler, ReplayBuffer, UniformSampler
 from pathrl.utils.files import Format
 from pathrl.utils.tree_files import load_tree, save_tree
+from pathrl.utils.trees import tree_equal, tree_take
 from support.transitions import endings, model_window, random_steps
 
 GOES_ON, TERMINATED, TRUNCATED = range(3)
@@ -134,6 +135,19 @@ def test_windows_match_a_list_across_wraps_and_reloads(ends, slots, steps, frame
             assert not discount or np.array_equal(windows["next_obs"][env], following)
             assert ring.has_window(np.array([t % slots * 2 + env]), steps)[0] == whole
     assert len(ring._finals) == data["truncated"][oldest:].sum()
+
+
+@given(ends=endings, slots=st.integers(5, 40), steps=st.integers(1, 3), frames=st.sampled_from([1, 3]))
+def test_a_preview_is_the_sample_to_come(ends, slots, steps, frames):
+    data, next_obs = random_steps(3 * ends, frames)
+    sampler, ahead = UniformSampler(ReplayBuffer(2 * slots, frames), seed=len(ends)), {}
+    for t in range(len(next_obs)):
+        if t and (preview := sampler.preview_windows(1, steps, 0.9, slots=1, times=3)):
+            ahead |= {t + k: tree_take(preview, [k]) for k in range(len(preview["rew"]))}
+        sampler.add(**tree_take(data, t), final_obs=next_obs[t])
+        windows = sampler.sample_windows(1, steps, 0.9, following=next_obs[t])
+        assert tree_equal(ahead.get(t, windows), windows)
+    assert ahead or len(ends) < 10 or slots < 15
 
 
 def test_samples_are_copies_with_neighbours():

@@ -25,6 +25,17 @@ SMALL = {
         "agent.batch_size": 16,
         "agent.hidden_sizes": "8",
     },
+    "dqn": {
+        **COMMON,
+        "agent.rollout_steps": 2,
+        "agent.buffer_size": 500,
+        "agent.warmup_steps": 150,
+        "agent.batch_size": 4,
+        "agent.multi_step": 3,
+        "agent.target_period": 50,
+        "agent.log_every": 100,
+        "agent.hidden_sizes": "8",
+    },
 }
 
 
@@ -53,7 +64,7 @@ def rows(workdir):
 def learner_bits(workdir):
     """Every byte of the parameters, optimisers, normalisers and key in the latest checkpoint."""
     arrays = split_tree(Checkpoints(workdir).load("latest")["learner"])[1]
-    assert any("kernel" in name for name in arrays)
+    assert any("params" in name for name in arrays)
     return {name: array.tobytes() for name, array in arrays.items()}
 
 

@@ -13,7 +13,7 @@ from pathrl.envs.make import make_envs
 from pathrl.envs.spaces import read_spaces
 from pathrl.replay.batch import PathBatch, to_batch
 from pathrl.replay.replay_buffer import ReplayBuffer
-from pathrl.trainers import host_learner
+from pathrl.trainers import host_actor, host_learner
 from pathrl.trainers.actor_critic import ActorCritic
 from pathrl.trainers.algorithm import Progress
 from pathrl.trainers.awr import AwrConfig
@@ -57,7 +57,7 @@ def test_the_policy_follows_the_cue(name, continuous):
 
 def test_acting_through_jit_as_on_an_accelerator(monkeypatch):
     monkeypatch.setattr(host_learner, "acts_with_numpy", lambda device, policy: False)
-    monkeypatch.delattr(host_learner, "NumpyActor")
+    monkeypatch.delattr(host_actor, "NumpyActor")
     policy = trained(PPO, Cue).policy
     assert [policy(Cue().show(cue)) for cue in (0, 1)] == [5, 6]
 

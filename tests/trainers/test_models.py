@@ -17,6 +17,11 @@ from support.envs import Chords, Constant, Counter, Cue, Faulty
 from support.fake_envs import FakeContinuousEnv, FakeImageEnv
 
 TINY = {"mlp_units": [16], "learning_rate": 0.01, "batch_size": 32, "seed": 0}
+SCHEDULES = {
+    "warmup_steps": 50,
+    "learning_rate": LinearScheduler(0.01, 0, 1000),
+    "explore_rate": LinearScheduler(1, 0, 300, counter="num_gradsteps"),
+}
 
 
 def images(count=3, **options):
@@ -213,17 +218,24 @@ def test_learn_reports_evaluates_stops_and_leaves_a_policy(kind, options, capsys
     assert load_policy("model")([[0], [1]]).tolist() == kind.load("model").predict([[0], [1]]).tolist() == [5, 6]
 
 
-@pytest.mark.parametrize(("kind", "options", "sizes"), [(DQN, {}, (32, 1, 1, 250)), (PPO, {"n_steps": 64}, (32, 4))])
+@pytest.mark.parametrize(
+    ("kind", "options", "sizes"),
+    [
+        (DQN, {"n_gradsteps": 2, "batch_size": 2, "target_update": 5, **SCHEDULES}, (2, 1, 2, 5)),
+        (PPO, {"n_steps": 64}, (32, 4)),
+    ],
+)
 def test_learn_is_run_and_train_in_turn_and_set_seed_decides_it(kind, options, sizes):
     def make(seed):
         set_seed(seed)
         return kind(Cue(), **TINY | options | {"seed": None})
 
-    learned, by_hand, obs = make(1).learn(128, progress=False), make(1), None
-    while by_hand.num_timesteps < 128:
+    learned, by_hand, obs = make(1).learn(640, progress=False), make(1), None
+    while by_hand.num_timesteps < 640:
         obs = by_hand.run(by_hand.n_steps, obs)
         by_hand.train(*sizes)
     assert_same_arrays(learned.trainable_variables, by_hand.trainable_variables)
+    assert (learned.num_gradsteps, learned.num_epochs) == (by_hand.num_gradsteps, by_hand.num_epochs)
     assert not np.array_equal(make(1).trainable_variables[0], make(2).trainable_variables[0])
 
 
