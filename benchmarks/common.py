@@ -35,7 +35,7 @@ def ppo_settings(env, num_envs, rollout_steps, epochs, batch_size, total_steps):
 def dqn_settings(num_envs, buffer_size=50_000):
     """CartPole, with a batch of 32 every 4 steps. The peers have no double targets by default, or none at all."""
     agent = {"rollout_steps": 4 // num_envs, "batch_size": 32, "buffer_size": buffer_size, "warmup_steps": 100}
-    agent |= {"target_period": 500, "learning_rate": 1e-3, "double": False}
+    agent |= {"target_period": 500, "learning_rate": 1e-3, "double": False, "multi_step": 1, "huber_delta": 1.0}
     run = {"env": "CartPole-v1", "num_envs": num_envs, "total_steps": 50_000}
     return run | {f"agent.{key}": value for key, value in agent.items()}
 
@@ -70,6 +70,23 @@ def run(command, cwd=None, **environment):
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-3000:]}")
     return json.loads(done.stdout.splitlines()[-1]), seconds
+
+
+def resident_peak_megabytes(reset=False):
+    """Of this process, on Linux."""
+    if reset:
+        Path("/proc/self/clear_refs").write_text("5")
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
+def peak_megabytes_of(command, **environment):
+    """Runs a command to its end. Returns the JSON on its last line, and its peak, which starts from this process's."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen(command, env=os.environ | environment, text=True, **pipes)
+    output, (_, status, usage) = process.stdout.read(), os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{' '.join(command)} failed")
+    return json.loads(output.splitlines()[-1]), usage.ru_maxrss * 1024 / 1e6
 
 
 def take_turns(name, timers, repeats, describe, platforms="cpu"):

@@ -32,6 +32,8 @@ class Workload(NamedTuple):
     settings: dict
     steady_target: float | None
     compile_target: float | None = None
+    larger_buffer: int | None = None
+    """pathrl runs once more with a buffer of this size, which should cost it under a fifth of its speed."""
 
 
 def ppo(num_envs, total_steps):
@@ -42,7 +44,7 @@ def ppo(num_envs, total_steps):
 WORKLOADS = {
     "cpu-ppo": Workload("cpu", "ppo", 1, ppo(8, 204_800), 1.2, 1),
     "cpu-ppo-16-seeds": Workload("cpu", "ppo", 16, ppo(8, 204_800), None),
-    "cpu-dqn": Workload("cpu", "dqn", 1, dqn_settings(4), 5),
+    "cpu-dqn": Workload("cpu", "dqn", 1, dqn_settings(4), 5, larger_buffer=1_000_000),
     "gpu-ppo": Workload("gpu", "ppo", 1, ppo(8, 204_800), 1.5),
     "gpu-ppo-1024-seeds": Workload("gpu", "ppo", 1024, ppo(8, 204_800), 1.5),
     "gpu-ppo-4096-envs": Workload("gpu", "ppo", 1, ppo(4096, 52_428_800), 1.5),
@@ -75,8 +77,11 @@ def time_rejax(python, workload, folder, environment):
 
 
 def measure(name, workload, peer_python, repeats):
-    """The medians for pathrl and for rejax."""
+    """The medians for pathrl, for rejax, and for pathrl with any larger buffer."""
     timers = {"pathrl": partial(time_pathrl, workload), "rejax": partial(time_rejax, peer_python, workload)}
+    if workload.larger_buffer:
+        larger = workload._replace(settings=workload.settings | {"agent.buffer_size": workload.larger_buffer})
+        timers["pathrl, larger buffer"] = partial(time_pathrl, larger)
     return take_turns(name, timers, repeats, cell, "cpu" if workload.device == "cpu" else "cuda,cpu").values()
 
 
@@ -107,9 +112,12 @@ def main():
     rows = []
     for name in names:
         workload = WORKLOADS[name]
-        ours, theirs = measure(name, workload, peer_python, arguments.repeats)
+        ours, theirs, *larger = measure(name, workload, peer_python, arguments.repeats)
         steady = verdict(ours[0] / theirs[0], workload.steady_target)
         rows.append([name, cell(ours), cell(theirs), steady, verdict(theirs[1] / ours[1], workload.compile_target)])
+        for figures in larger:
+            share = f"{verdict(figures[0] / ours[0], 0.8)} of the row above"
+            rows.append([f"{name}, buffer of {workload.larger_buffer:,}", cell(figures), "", share, ""])
     print(f"{hardware}; median of {arguments.repeats}\n")
     print_table(["Workload", "pathrl, steps/s (compile, whole)", "rejax", "Steady", "Compile"], rows)
 

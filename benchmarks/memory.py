@@ -1,14 +1,11 @@
 """Measures the path buffer's speed and memory, and whether a longer run needs more memory. Linux only."""
 
-import os
-import subprocess
 import tempfile
 import timeit
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
-from common import machine, pathrl_command, print_table
+from common import machine, pathrl_command, peak_megabytes_of, print_table, resident_peak_megabytes
 
 from pathrl.replay.replay_buffer import ReplayBuffer
 from pathrl.utils.awr_utils import replay_buffer_to_padded_observations
@@ -43,20 +40,9 @@ def padding_in_copies(shortest, longest):
     return best_seconds(lambda: replay_buffer_to_padded_observations(buffer)) / best_seconds(padded.copy)
 
 
-def resident_peak_megabytes(reset=False):
-    if reset:
-        Path("/proc/self/clear_refs").write_text("5")
-    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1000
-
-
 def run_peak_megabytes(total_steps, folder):
     command = pathrl_command("awr_cartpole", {"total_steps": total_steps}, f"{folder}/{total_steps}")
-    cold = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache{total_steps}"}
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=cold)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{' '.join(command)} failed")
-    return usage.ru_maxrss / 1000
+    return peak_megabytes_of(command, JAX_COMPILATION_CACHE_DIR=f"{folder}/cache{total_steps}")[1]
 
 
 def main():

@@ -14,6 +14,7 @@ from common import ROOT, pathrl_command, print_table, run
 TARGETS = {
     "ppo_cartpole": 495,
     "awr_cartpole": 495,
+    "dqn_cartpole": 495,
     "ppo_pendulum": -170,
     "awr_pendulum": -200,
     "ppo_halfcheetah": 5784,

@@ -80,7 +80,8 @@ def save_tree(path: PathLike, tree: Tree, file_format: Format) -> None:
 def load_tree(path: PathLike, file_format: Format, only: tuple[str, ...] | None = None) -> Tree:
     """Reads what `save_tree` wrote; `only` picks keys of a dict at the top, leaving the rest on disk."""
     try:
-        with safetensors.safe_open(Path(path), framework="numpy") as file:
+        # Mapping the file would hold a second copy of a large buffer in memory.
+        with safetensors.safe_open(Path(path), framework="numpy", backend="pread") as file:
             header = json.loads((file.metadata() or {}).get("pathrl", "{}"))
             file_format.check(header, path)
 
