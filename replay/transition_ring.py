@@ -16,6 +16,7 @@ from .trajectory import Path
 from .windows import fold_windows
 
 _FIXED_DTYPES = {"rew": np.float32, "done": bool, "truncated": bool, "idle": bool}
+_PIECE_BYTES = 1 << 27
 _WINDOW_KEYS = ("obs", "act", "rew", "done")
 
 
@@ -83,6 +84,14 @@ class ReplayBuffer:
         self.data = data
         self.slots, self.n_envs = tree_leaves(data)[0].shape[:2]
         self._rows = tree_map(lambda leaf: leaf.reshape(self.slots * self.n_envs, *leaf.shape[2:]), data)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_rows": None}  # a copy of a view would come apart from its array
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self.data:
+            self._adopt(self.data)
 
     def extend(self, steps: Mapping[str, Tree], finals: Mapping[tuple[int, int], Tree]) -> None:
         """Appends `steps [T, n_envs, ...]` unchecked. `finals` has each truncation's observation by (t, env)."""
@@ -218,19 +227,20 @@ class ReplayBuffer:
 
     def state_dict(self) -> dict[str, Tree]:
         """Views of the filled slots, so that saving needs no second copy."""
+        piece = _PIECE_BYTES // max(sum(leaf[0].nbytes for leaf in tree_leaves(self.data)), 1) + 1
         finals = tree_stack([*self._finals.values()]) if self._finals else None
         return {
             "size": self.size,
             "frame_stack": self.frame_stack,
             "added": self.added,
             "example": self._example,
-            "data": tree_take(self.data, slice(self.filled)),
+            "data": [tree_take(self.data, slice(x, min(x + piece, self.filled))) for x in range(0, self.filled, piece)],
             "finals": {"rows": np.array([*self._finals], np.int64), "observations": finals},
             "stacks": self._stacks and self._stacks.state_dict(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Takes over the arrays of a full buffer, so that loading needs no second copy either."""
+        """Uses `state` up, freeing each piece once it is copied, so that loading needs no second copy either."""
         if (state["size"], state["frame_stack"]) != (self.size, self.frame_stack):
             raise InputError(
                 f"the saved buffer has size {state['size']} and frame_stack {state['frame_stack']}, not {self.size} "
@@ -240,11 +250,11 @@ class ReplayBuffer:
             return
         self.allocate(state["example"])
         self.added = state["added"]
-        self.head, self.filled = self.added % self.slots, min(self.added, self.slots)
-        if self.isfull and all(leaf.base is None for leaf in tree_leaves(state["data"])):
-            self._adopt(dict(state["data"]))
-        else:
-            tree_assign(self.data, slice(self.filled), state["data"])
+        self.head = self.added % self.slots
+        self.filled, pieces = 0, state["data"]
+        while pieces:
+            start, self.filled = self.filled, self.filled + len(tree_leaves(pieces[0])[0])
+            tree_assign(self.data, slice(start, self.filled), pieces.pop(0))
         finals = state["finals"]
         self._finals = {row: tree_take(finals["observations"], k) for k, row in enumerate(finals["rows"].tolist())}
         if self._stacks is not None:

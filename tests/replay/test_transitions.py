@@ -1,5 +1,7 @@
 """The transition ring and its samplers. The discount is 0.9."""
 
+import copy
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pathrl import InputError
+from pathrl.replay import transition_ring
 from pathrl.replay.replay_buffer import ReplayBuffer as PathBuffer
 from pathrl.replay.sum_tree import SumTree, find
 from pathrl.replay.transitions import PrioritizedSampler, PriorSampler, ReplayBuffer, UniformSampler
@@ -148,6 +151,15 @@ def test_a_preview_is_the_sample_to_come(ends, slots, steps, frames):
         windows = sampler.sample_windows(1, steps, 0.9, following=next_obs[t])
         assert tree_equal(ahead.get(t, windows), windows)
     assert ahead or len(ends) < 10 or slots < 15
+
+
+def test_a_copy_and_a_save_in_pieces_go_on_alone(monkeypatch):
+    monkeypatch.setattr(transition_ring, "_PIECE_BYTES", 50)
+    ring = counting(8, 7)
+    assert len(ring.state_dict()["data"]) == 3
+    for twin in (copy.deepcopy(ring), reloaded(ring, UniformSampler(ring))[0]):
+        twin.add(obs=[7], act=[0], rew=[0], done=[False], truncated=[False])
+        assert (twin.read(np.arange(8))["obs"].tolist(), len(ring)) == (list(range(8)), 7)
 
 
 def test_samples_are_copies_with_neighbours():
