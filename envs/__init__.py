@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING
 
 from ..utils.imports import lazy_exports
 
-__all__ = ["DummyVecEnv", "Monitor", "MonitorToolChain", "StatsRecorder", "VecEnv", "VideoRecorder"]
+__all__ = ["DummyVecEnv", "DummyVectorEnv", "Monitor", "MonitorToolChain", "StatsRecorder", "VecEnv", "VideoRecorder"]
 
 if TYPE_CHECKING:
+    from .dummy_vector_env import DummyVectorEnv
     from .monitor import Monitor
     from .monitor_tools import MonitorToolChain
     from .stats_recorder import StatsRecorder
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 __getattr__ = lazy_exports(
     __name__,
     DummyVecEnv=".vec_env",
+    DummyVectorEnv=".dummy_vector_env",
     Monitor=".monitor",
     MonitorToolChain=".monitor_tools",
     StatsRecorder=".stats_recorder",

@@ -17,6 +17,12 @@ def carries_info(env: Any, result: Any) -> bool:
     return not (isinstance(keys, Mapping) and set(keys) == set(result[1] or ()))
 
 
+def require_parts(env: Any, *names: str) -> None:
+    for name in names:
+        if not hasattr(env, name):
+            raise InputError(f"{env!r} is not an environment: it has no {name}; pass a Gymnasium one or a PureEnv")
+
+
 def _without_bookkeeping(env: Any) -> tuple[Any, int | None]:
     """What is inside the wrappers that `gymnasium.make` adds, and their time limit. `step` goes straight there."""
     limit = None
@@ -29,13 +35,11 @@ class EnvCalls:
     """`time_limit` truncates episodes, on top of any limit of the environment's own."""
 
     def __init__(self, env: Any, time_limit: int | None = None) -> None:
-        for name in ("observation_space", "action_space", "reset", "step"):
-            if not hasattr(env, name):
-                raise InputError(f"{env!r} is not an environment: it has no {name}; pass a Gymnasium one or a PureEnv")
+        require_parts(env, "reset", "step")
         self.env = env
         self._stepped, wrapper_limit = _without_bookkeeping(env)
         self._cut_at = min(filter(None, (time_limit, wrapper_limit)), default=None)
-        self._steps = 0
+        self._steps, self.has_four_values = 0, False
 
     def reset(self, seed: int | None = None) -> Any:
         """The observation alone."""
@@ -61,7 +65,7 @@ class EnvCalls:
         """Gymnasium's five values."""
         result = self._stepped.step(action)
         if len(result) == 4:
-            observation, reward, done, info = result
+            (observation, reward, done, info), self.has_four_values = result, True
             timed_out = bool(done and (info or {}).get("TimeLimit.truncated"))
             result = observation, reward, done and not timed_out, timed_out, info
         self._steps += 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..utils.trees import Tree
 from .atari import emulator_state, restore_emulator
-from .calls import EnvCalls
+from .calls import EnvCalls, require_parts
 from .spaces import read_spaces
 
 
@@ -24,6 +24,7 @@ def declared_time_limit(env: Any) -> int | None:
 
 class SingleEnv(EnvCalls):
     def __init__(self, env: Any, time_limit: int | None = None) -> None:
+        require_parts(env, "observation_space", "action_space")
         super().__init__(env, time_limit)
         self.spaces = read_spaces(env.observation_space, env.action_space)
         self.time_limit = min(filter(None, (time_limit, declared_time_limit(env))), default=None)

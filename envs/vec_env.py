@@ -6,51 +6,29 @@ from typing import Any
 import numpy as np
 
 from ..utils.errors import InputError
-from ..utils.settings import whole_number
 from ..utils.trees import Tree, tree_assign, tree_copy, tree_map, tree_take
 from .base import as_reward
-from .calls import EnvCalls
-from .gymnasium_vector import is_vector_env
+from .calls import require_parts
+from .env_group import EnvGroup, made_by
 
 __all__ = ["DummyVecEnv", "VecEnv"]
 
 
-class VecEnv:
+class VecEnv(EnvGroup):
     """`envs` are instances, of Gymnasium's API or the four-value one. The spaces are those of one environment.
 
     With `auto_reset`, one that finishes is reset within the same step.
     """
 
     def __init__(self, envs: Iterable[Any], auto_reset: bool = True) -> None:
-        self.envs = list(envs) if isinstance(envs, Iterable) else []
-        if not self.envs or any(isinstance(env, type) or is_vector_env(env) for env in self.envs):
-            raise InputError(f"envs={envs!r} is not allowed; give a list of single environments")
-        if len({id(env) for env in self.envs}) < len(self.envs):
-            raise InputError("the same environment is in the list twice; make a new one for each place")
-        self._calls = [EnvCalls(env) for env in self.envs]
+        super().__init__(envs)
+        for env in self.envs:
+            require_parts(env, "observation_space", "action_space")
         self.n_envs, self.auto_reset = len(self.envs), auto_reset
         self.observation_spaces = [env.observation_space for env in self.envs]
         self.action_spaces = [env.action_space for env in self.envs]
         self.observation_space, self.action_space = self.observation_spaces[0], self.action_spaces[0]
-        self.seeded = False
-        self._next_seeds: dict[int, int] = {}
         self._observations: Tree = None
-
-    def __len__(self) -> int:
-        return self.n_envs
-
-    def seed(self, seed: int) -> list[int]:
-        """Gives environment i and its action space `seed + i`; a Gymnasium one gets it at its next reset."""
-        seeds = [whole_number("seed", seed, least=0) + index for index in range(self.n_envs)]
-        for index, (env, own) in enumerate(zip(self.envs, seeds, strict=True)):
-            if callable(getattr(env, "seed", None)):
-                env.seed(own)
-            if not callable(getattr(env, "seed", None)) or hasattr(env, "np_random_seed"):
-                self._next_seeds[index] = own
-            if hasattr(env.action_space, "seed"):
-                env.action_space.seed(own)
-        self.seeded = True
-        return seeds
 
     def reset(self) -> Tree:
         """Observations `[n_envs, ...]`."""
@@ -85,22 +63,12 @@ class VecEnv:
         copies = observations.copy() if type(observations) is np.ndarray else tree_copy(observations)
         return copies, np.array(rewards), done, infos
 
-    def close(self) -> None:
-        for env in self._calls:
-            env.close()
-
-    def _reset_one(self, index: int) -> Any:
-        return self._calls[index].reset(self._next_seeds.pop(index, None))
-
 
 class DummyVecEnv(VecEnv):
     """The same from functions that each make an environment."""
 
     def __init__(self, env_fns: Iterable[Callable[[], Any]], auto_reset: bool = True) -> None:
-        listed = list(env_fns) if isinstance(env_fns, Iterable) else []
-        if not listed or not all(map(callable, listed)):
-            raise InputError(f"env_fns={env_fns!r} is not allowed; give a list of functions, or use VecEnv")
-        super().__init__([make() for make in listed], auto_reset)
+        super().__init__(made_by(env_fns), auto_reset)
 
 
 def _blank(space: Any, observation: Tree, count: int) -> Tree:

@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..utils.arrays import Array, put
+from ..utils.arrays import Array
 from ..utils.errors import InputError
 from ..utils.hashing import mix
 from ..utils.settings import whole_number
 from ..utils.trees import Tree
-from . import sum_tree
+from . import device_sum_tree
 from .device_buffer import MAX_SLOTS, TERMINATED, TRUNCATED, Transitions
 from .windows import TransitionBatch, fold_windows, importance_weights, priorities_of
 
@@ -60,7 +60,7 @@ def init(observation: Tree, action: Tree, *, size: int, lanes: int = 1, prioriti
         rewards=zeros(np.float32(0)),
         ends=zeros(np.int8(0)),
         next_observations=zeros(observation),
-        priorities=[jnp.zeros(shape, jnp.float32) for shape in sum_tree.level_shapes(rows)] if prioritized else None,
+        priorities=device_sum_tree.init(rows) if prioritized else None,
         max_priority=jnp.float32(1),
         lanes=lanes,
     )
@@ -80,11 +80,11 @@ def add(ring: TransitionRing, steps: Transitions, alpha: Array = 1.0, wanted: Ar
     fields = {name: getattr(steps, name) for name in ("observations", "actions", "rewards", "next_observations")}
 
     def write(stored: Array, given: Array) -> Array:
-        return put(stored, places, given.swapaxes(0, 1).reshape(count, *stored.shape[1:]))
+        return stored.at[places].set(given.swapaxes(0, 1).reshape(count, *stored.shape[1:]), mode="drop")
 
     written = {name: jax.tree.map(write, getattr(ring, name), x) for name, x in (fields | {"ends": ends}).items()}
     if ring.priorities is not None:
-        written["priorities"] = sum_tree.assign(ring.priorities, rows, ring.max_priority**alpha, wanted)
+        written["priorities"] = device_sum_tree.assign(ring.priorities, rows, ring.max_priority**alpha, wanted)
     count = jnp.where(wanted, count, 0).astype(jnp.int32)
     filled = jnp.minimum(ring.filled + count, ring.capacity)
     return dataclasses.replace(ring, head=(ring.head + count) % ring.capacity, filled=filled, **written)
@@ -94,7 +94,7 @@ def end_paths(ring: TransitionRing, where: Array = True) -> TransitionRing:
     """Truncates the open episodes, in all lanes or `where [lanes]`: call it when you reset an environment yourself."""
     newest = (ring.head - ring.lanes + jnp.arange(ring.lanes)) % ring.capacity
     ends = jnp.where((ring.ends[newest] == 0) & where, TRUNCATED, ring.ends[newest])
-    return dataclasses.replace(ring, ends=put(ring.ends, newest, ends))
+    return dataclasses.replace(ring, ends=ring.ends.at[newest].set(ends))
 
 
 def sample(
@@ -109,7 +109,7 @@ def sample(
         rows = jax.lax.rem(mix(seed, jnp.arange(count)), jnp.uint32(jnp.maximum(ring.filled, 1))).astype(jnp.int32)
     else:
         bits = mix(seed, jnp.arange(len(ring.priorities) * count).reshape(-1, count))
-        rows, leaves = sum_tree.find(ring.priorities, (bits >> 8).astype(jnp.float32) / 2**24)
+        rows, leaves = device_sum_tree.find(ring.priorities, (bits >> 8).astype(jnp.float32) / 2**24)
         weights = importance_weights(leaves, beta)
 
     def take(tree: Tree, places: Array) -> Tree:
@@ -135,5 +135,5 @@ def update_priorities(
     priorities = priorities_of(jnp.asarray(errors, jnp.float32))
     wanted &= jnp.isfinite(priorities).all()
     largest = jnp.where(wanted, jnp.maximum(ring.max_priority, priorities.max()), ring.max_priority)
-    levels = sum_tree.assign(ring.priorities, jnp.asarray(rows), priorities**alpha, wanted)
+    levels = device_sum_tree.assign(ring.priorities, jnp.asarray(rows), priorities**alpha, wanted)
     return dataclasses.replace(ring, priorities=levels, max_priority=largest)

@@ -1,6 +1,8 @@
-"""Writes a store's state to HDF5: a dataset for each array, and a JSON attribute for the rest."""
+"""Writes a store's state to HDF5: a group for each level, a dataset for each array, and JSON for the rest."""
 
 import json
+import pickle
+from typing import Any
 
 import h5py
 import numpy as np
@@ -9,34 +11,72 @@ from ..utils.errors import InputError, one_line
 from ..utils.files import Format, PathLike, replacing
 from ..utils.tree_files import join_tree, split_tree
 from ..utils.trees import Tree
+from .storage import require_memory
+
+_COMPRESSIONS = (None, "gzip", "lzf")
 
 
-def save_hdf5(path: PathLike, tree: Tree, file_format: Format) -> None:
-    outline, arrays = split_tree(tree)
+def save_hdf5(
+    path: PathLike, tree: Tree, file_format: Format, compression: str | None = None, allow_pickle: bool = False
+) -> None:
+    """Objects and text become bytes: JSON if they are plain values, and otherwise a pickle, if that is allowed."""
+    if compression not in _COMPRESSIONS:
+        raise InputError(f"compression={compression!r} is not allowed; use gzip, lzf or None")
+    outline, arrays = split_tree(tree, separator="/", kinds="biufcOSU")
     with replacing(path) as temporary, h5py.File(temporary, "w") as file:
         file.attrs["pathrl"] = json.dumps({**file_format.stamp, "outline": outline})
         for name, array in arrays.items():
-            file.create_dataset(name, data=array)
+            encoding, data = _encode(name, array, allow_pickle) if array.dtype.kind in "OSU" else (None, array)
+            dataset = file.create_dataset(name, data=data, compression=compression if data.ndim and data.size else None)
+            if encoding:
+                dataset.attrs.update(objects=encoding, shape=np.array(array.shape, np.int64))
 
 
-def load_hdf5(path: PathLike, file_format: Format) -> Tree:
+def load_hdf5(path: PathLike, file_format: Format, allow_pickle: bool = False) -> Tree:
     try:
         with h5py.File(path, "r") as file:
             header = json.loads(file.attrs.get("pathrl", "{}"))
             file_format.check(header, path)
-            return join_tree(header["outline"], lambda name: _read_array(file, name))
+            return join_tree(header["outline"], lambda name: _read_array(file, name, allow_pickle))
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise InputError(
             f"cannot read {path} as a {file_format.name} ({one_line(error)}); check the path and the file"
         ) from error
 
 
-def _read_array(file: h5py.File, name: str) -> np.ndarray:
+def _encode(name: str, objects: np.ndarray, allow_pickle: bool) -> tuple[str, np.ndarray]:
+    values = objects.ravel().tolist()
+    try:
+        outline, arrays = split_tree(values)
+        inner = {key: [array.dtype.str, array.shape, array.ravel().tolist()] for key, array in arrays.items()}
+        encoding, data = "json", json.dumps([outline, inner]).encode()
+    except (ValueError, RecursionError):
+        if not allow_pickle:
+            raise InputError(
+                f"{name.removeprefix('tree/')} holds objects that are not plain values; leave them out, or pass "
+                "allow_pickle=True here and when loading"
+            ) from None
+        encoding, data = "pickle", pickle.dumps(values)
+    return encoding, np.frombuffer(data, np.uint8)
+
+
+def _read_array(file: h5py.File, name: str, allow_pickle: bool) -> np.ndarray:
     dataset = file[name]
-    if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind not in "biuf":
+    if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind not in "biufc":
         raise ValueError(f"{name} is not an array of numbers")
     if dataset.file != file or dataset.external or dataset.is_virtual:
         raise ValueError(f"{name} points into another file")
-    return dataset[...]
+    require_memory(dataset.size, dataset.dtype.itemsize)
+    encoding = dataset.attrs.get("objects")
+    if encoding is None:
+        return dataset[...]
+    if encoding == "json":
+        outline, inner = json.loads(dataset[...].tobytes())
+        values: Any = join_tree(outline, lambda key: np.array(inner[key][2], inner[key][0]).reshape(inner[key][1]))
+    elif allow_pickle:
+        values = pickle.loads(dataset[...].tobytes())
+    else:
+        raise InputError(f"{file.filename} holds a pickle, which can run code; if you trust it, pass allow_pickle=True")
+    return np.fromiter(values, object, len(values)).reshape(dataset.attrs["shape"])

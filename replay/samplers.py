@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from ..utils.errors import InputError
-from ..utils.seeding import generator_from_state, new_seed
+from ..utils.seeding import as_generator, generator_from_state
 from ..utils.settings import real_number, whole_number
 from ..utils.trees import Tree
+from .drawing import draw_usable, uniform_rows
+from .priorities import Priorities
 from .sum_tree import SumTree
 from .transition_ring import ReplayBuffer
-from .windows import importance_weights, priorities_of
+from .windows import importance_weights
 
-# After this many, the few rows that qualify are listed, at a cost that follows the buffer's size.
-_REDRAWS = 16
 _FRACTIONS_AHEAD = 1024
 
 
@@ -25,7 +25,7 @@ class UniformSampler:
         self.buffer = buffer
         self.rows: np.ndarray | None = None
         """The last sample, as `slot * n_envs + environment`."""
-        self._generator = np.random.default_rng(new_seed() if seed is None else seed)
+        self._generator = as_generator(seed)
         self._fractions, self._used = np.zeros(0), 0
 
     def add(self, **row: Tree) -> None:
@@ -54,7 +54,7 @@ class UniformSampler:
         """
         buffer, added = self.buffer, slots * np.arange(1, times + 1)[:, None]
         sizes = np.minimum(buffer.filled + added, buffer.slots) * buffer.n_envs
-        rows = (self._peek(times * n).reshape(times, n) * sizes).astype(np.intp)
+        rows = uniform_rows(self._peek(times * n).reshape(times, n), sizes)
         settled = np.append(buffer.is_settled(rows, steps, added).all(axis=1), False).argmin()
         return buffer.windows(rows[:settled].ravel(), steps, gamma) if settled else None
 
@@ -75,31 +75,22 @@ class UniformSampler:
         n = whole_number("n", n, least=1)
         if not len(self.buffer):
             raise RuntimeError("the buffer is empty; add some steps first")
-        rows = self._draw(n)
-        for _ in range(_REDRAWS):
-            usable = self.buffer.has_window(rows, steps)
-            if 0 not in usable.tobytes():
-                break
-            rows[~usable] = self._draw(n - int(usable.sum()))
-        else:
-            unusable = ~self.buffer.has_window(rows, steps)
-            rows[unusable] = self._draw_from_list(int(unusable.sum()), steps)
-        self.rows = rows
-        return rows
-
-    def _draw_from_list(self, n: int, steps: int | None) -> np.ndarray:
-        everything = np.arange(len(self.buffer))
-        chances = self._chances(everything) * self.buffer.has_window(everything, steps)
-        if not chances.any():
+        self.rows = draw_usable(n, self._draw, lambda rows: self.buffer.has_window(rows, steps), self._listed)
+        if self.rows is None:
             raise RuntimeError(f"no row of the buffer has a whole window of {steps} steps yet; collect more first")
-        ends, fractions = np.cumsum(chances[chances > 0]), self._peek(n)
-        self._used += n
-        return np.flatnonzero(chances)[np.searchsorted(ends, fractions * ends[-1])]
+        return self.rows
+
+    def _listed(self, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        rows = np.arange(len(self.buffer))
+        return rows, self._chances(rows), self._next_fractions(n)
 
     def _draw(self, n: int) -> np.ndarray:
+        return uniform_rows(self._next_fractions(n), len(self.buffer))
+
+    def _next_fractions(self, n: int) -> np.ndarray:
         fractions = self._peek(n)
         self._used += n
-        return (fractions * len(self.buffer)).astype(np.intp)
+        return fractions
 
     def _peek(self, n: int) -> np.ndarray:
         """The next `n` fractions of one endless sequence."""
@@ -131,34 +122,28 @@ class PriorSampler(UniformSampler):
 
     def __init__(self, buffer: ReplayBuffer, alpha: float, seed: int | np.random.Generator | None = None) -> None:
         super().__init__(buffer, seed)
-        self.alpha, self.max_priority = real_number("alpha", alpha, least=0), 1.0
-        self._tree, self._slots_seen = SumTree(1), 0
+        self.alpha = real_number("alpha", alpha, least=0)
+        self._so_far = Priorities(0, self.alpha)
+
+    @property
+    def _priorities(self) -> Priorities:
+        """Rows get their first priority here, so that it makes no difference who added them."""
+        buffer, n_envs = self.buffer, self.buffer.n_envs
+        if len(self._so_far.tree) != buffer.slots * n_envs:
+            self._so_far = Priorities(buffer.slots * n_envs, self.alpha)
+        self._so_far.catch_up(buffer.added * n_envs, buffer.head * n_envs, lambda rows: buffer.has_window(rows, None))
+        return self._so_far
 
     @property
     def _weight_tree(self) -> SumTree:
-        """Rows get their first priority here, so that it makes no difference who added them."""
-        buffer = self.buffer
-        if new := min(buffer.added - self._slots_seen, buffer.slots) * buffer.n_envs:
-            if not self._slots_seen:
-                self._tree = SumTree(buffer.slots * buffer.n_envs)
-            head = buffer.head * buffer.n_envs
-            rows = np.arange(head - new, head)
-            self._tree[rows] = self.max_priority**self.alpha * buffer.has_window(rows, None)
-            self._slots_seen = buffer.added
-        return self._tree
+        return self._priorities.tree
 
     def preview_windows(self, n: int, steps: int, gamma: float, slots: int, times: int) -> None:
         """New rows change every row's chance."""
 
     def update(self, w: Any) -> None:
         """Sets the last sample's priorities from its errors `w [n]`. ValueError, before any change, for a NaN."""
-        rows, priorities = self._last_rows(), priorities_of(np.asarray(w, np.float64))
-        if priorities.shape != rows.shape:
-            raise InputError(f"the errors have shape {priorities.shape}; give one for each of {len(rows)} rows")
-        if not (largest := priorities.max()) < np.inf:
-            raise InputError(f"the error {largest} cannot be a priority; give finite numbers")
-        self._weight_tree[rows] = priorities**self.alpha
-        self.max_priority = max(self.max_priority, float(largest))
+        self._priorities.update(self._last_rows(), np.asarray(w, np.float64))
 
     def _draw(self, n: int) -> np.ndarray:
         return self._weight_tree.draw(self._generator, n)
@@ -167,16 +152,15 @@ class PriorSampler(UniformSampler):
         return self._weight_tree[rows]
 
     def _weights(self, rows: np.ndarray, beta: float) -> dict[str, np.ndarray]:
-        return {"w": importance_weights(self._tree[rows], beta)}
+        return {"w": importance_weights(self._so_far.tree[rows], beta)}
 
     def state_dict(self) -> dict[str, Tree]:
-        leaves = self._weight_tree[: len(self.buffer)]
-        return super().state_dict() | {"leaves": leaves, "max_priority": self.max_priority}
+        return super().state_dict() | {"priorities": self._priorities.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
-        self.max_priority, self._slots_seen = state["max_priority"], 0
-        self._weight_tree[: len(self.buffer)] = state["leaves"]
+        self._so_far = Priorities(self.buffer.slots * self.buffer.n_envs, self.alpha)
+        self._so_far.load_state_dict(state["priorities"])
 
 
 class _Relative:

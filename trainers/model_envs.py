@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..envs.base import info_numbers
+from ..envs.dummy_vector_env import DummyVectorEnv
 from ..envs.gymnasium_vector import is_vector_env
 from ..envs.make import factory_for_id
 from ..envs.spaces import Spaces, read_spaces
@@ -25,8 +26,8 @@ def as_vec_env(env: Any) -> VecEnv:
     """From a `VecEnv`, a list of environments, a single one or a Gymnasium id."""
     if isinstance(env, str):
         env = factory_for_id(env, "gymnasium", {})()
-    if is_vector_env(env) or hasattr(env, "step_async"):
-        raise ModelError(f"{type(env).__name__} is another library's vector environment; use pathrl.envs.DummyVecEnv")
+    if is_vector_env(env) or hasattr(env, "step_async") or isinstance(env, DummyVectorEnv):
+        raise ModelError(f"{type(env).__name__} is another kind of vector environment; use pathrl.envs.DummyVecEnv")
     env = env if isinstance(env, VecEnv) else VecEnv(env if isinstance(env, list | tuple) else [env])
     if not env.auto_reset:
         raise ModelError("the VecEnv has auto_reset=False; a model needs one that resets itself")

@@ -1,7 +1,8 @@
 """What lets one function serve both NumPy and JAX arrays, without importing JAX."""
 
+import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,12 +21,15 @@ def namespace(*values: Any) -> Any:
     return np
 
 
-def put(array: Array, index: Any, values: Array) -> Array:
-    """`array[index] = values`: in place for NumPy. For JAX it is a new array, and places past the end are left out."""
-    if type(array) is not np.ndarray:
-        return array.at[index].set(values, mode="drop")
-    array[index] = values
-    return array
+def stack_rows(values: Sequence[Any]) -> np.ndarray:
+    """`values` along a new axis: as numbers if they are numbers of one shape, and otherwise as objects."""
+    with contextlib.suppress(ValueError, TypeError):
+        if (array := np.array(values)).dtype.kind in "biufc":
+            return array
+    rows = [x[()] if isinstance(x, np.ndarray) and not x.ndim else x for x in values]
+    if all(isinstance(x, np.ndarray) for x in rows) and len({x.shape for x in rows}) == 1:
+        return np.stack(rows, dtype=object)
+    return np.fromiter(rows, object, len(rows))
 
 
 def is_traced(value: Any) -> bool:

@@ -29,6 +29,12 @@ def new_seed() -> int:
     return _new_seeds.getrandbits(31)
 
 
+def as_generator(seed: int | np.random.Generator | None) -> np.random.Generator:
+    if isinstance(seed, np.random.Generator):
+        return seed
+    return np.random.default_rng(new_seed() if seed is None else whole_number("seed", seed, least=0))
+
+
 class Stream(enum.IntEnum):
     """The numbers are part of what a seed means: never change one."""
 

@@ -15,8 +15,11 @@ from .files import Format, PathLike, replacing
 from .trees import Tree
 
 
-def split_tree(tree: Tree) -> tuple[Any, dict[str, np.ndarray]]:
-    """A JSON outline of dicts, tuples, lists and plain values, and the arrays that it names by their paths."""
+def split_tree(tree: Tree, separator: str = ".", kinds: str = "biuf") -> tuple[Any, dict[str, np.ndarray]]:
+    """A JSON outline of dicts, tuples, lists and plain values, and the arrays that it names by their paths.
+
+    ValueError for anything else, and for an array whose dtype is not one of `kinds`.
+    """
     arrays: dict[str, np.ndarray] = {}
 
     def outline(node: Tree, name: str) -> Any:
@@ -27,13 +30,16 @@ def split_tree(tree: Tree) -> tuple[Any, dict[str, np.ndarray]]:
         if isinstance(node, Mapping):
             if not all(isinstance(key, str | int) for key in node):
                 raise ValueError(f"cannot save the keys {list(node)}; use strings or integers")
-            return {"dict": [[key, outline(child, f"{name}.{_escape(key)}")] for key, child in node.items()]}
+            return {"dict": [[key, outline(child, f"{name}{separator}{_escape(key)}")] for key, child in node.items()]}
         if isinstance(node, list | tuple):
-            children = [outline(child, f"{name}.{index}") for index, child in enumerate(node)]
+            children = [outline(child, f"{name}{separator}{index}") for index, child in enumerate(node)]
             return {"list" if isinstance(node, list) else "tuple": children}
-        array = np.asarray(node, order="C")
-        if array.dtype.kind not in "biuf":
-            raise ValueError(f"cannot save {name} of type {array.dtype}; use numbers or booleans")
+        if isinstance(node, bytes):
+            return {"bytes": node.hex()}
+        if not hasattr(node, "__array__") or (array := np.asarray(node, order="C")).dtype.kind not in kinds:
+            raise ValueError(
+                f"cannot save {name} of type {getattr(node, 'dtype', type(node).__name__)}; use numbers or booleans"
+            )
         arrays[name] = array
         return {"array": name}
 
@@ -42,7 +48,7 @@ def split_tree(tree: Tree) -> tuple[Any, dict[str, np.ndarray]]:
 
 def _escape(key: str | int) -> str:
     """Keys are users' text: no two may share a name, and none may act as a separator."""
-    return f"#{key}" if isinstance(key, int) else quote(key, safe="").replace(".", "%2E")
+    return f"#{key}" if isinstance(key, int) else quote(key, safe="").replace(".", "%2E") or "%"
 
 
 def join_tree(outline: Any, read_array: Callable[[str], np.ndarray]) -> Tree:
@@ -52,6 +58,8 @@ def join_tree(outline: Any, read_array: Callable[[str], np.ndarray]) -> Tree:
     ((kind, content),) = outline.items()
     if kind == "array":
         return read_array(content)
+    if kind == "bytes":
+        return bytes.fromhex(content)
     if kind == "dict":
         return {key: join_tree(child, read_array) for key, child in content}
     children = [join_tree(child, read_array) for child in content]

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pathrl import InputError
 from pathrl.replay import transition_ring
 from pathrl.replay.replay_buffer import ReplayBuffer as PathBuffer
-from pathrl.replay.sum_tree import SumTree, find
+from pathrl.replay.sum_tree import SumTree
 from pathrl.replay.transitions import PrioritizedSampler, PriorSampler, ReplayBuffer, UniformSampler
 from pathrl.utils.files import Format
 from pathrl.utils.tree_files import load_tree, save_tree
@@ -205,24 +205,24 @@ def test_a_bad_priority_changes_nothing(bad):
     for wrong in (bad, -1):
         with pytest.raises(ValueError, match=str(wrong)):
             sampler._weight_tree[[0, 1]] = [5, wrong]
-    assert (sampler._weight_tree.total, sampler.max_priority) == (2, 1)
+    assert (sampler._weight_tree.total, sampler._priorities.largest) == (2, 1)
 
 
 @pytest.mark.parametrize("large", [1e8, 1e30])
 def test_the_tree_does_not_drift(large):
-    tree = SumTree(300)
+    tree = SumTree(70_000)
     tree[:2] = np.float32([large, 1])
     tree[0] = 0
     assert (tree.total, set(tree.draw(np.random.default_rng(0), 100))) == (1, {1})
 
 
-@pytest.mark.parametrize("weights", [[3], [1, 2, 5], [1, 2, 5, 8], [0] * 16 + [1, 3] + [0] * 300 + [4, 0]])
+@pytest.mark.parametrize("weights", [[3], [1, 2, 5], [1, 2, 5, 8], [0] * 16 + [1, 3] + [0] * 70_000 + [4, 0]])
 def test_draws_follow_the_weights_up_to_the_edges(weights):
     tree = SumTree(len(weights))
     tree[:] = weights
     drawn = tree.draw(np.random.default_rng(0), 20_000)
     assert_allclose(np.bincount(drawn, minlength=len(weights)) / 20_000, np.divide(weights, sum(weights)), atol=0.015)
-    edges = find(tree._levels, np.tile([0.0, 1.0], (len(tree._levels), 1)))[0]
+    edges = tree.find(np.tile([0.0, 1.0], (len(tree._levels), 1)))
     assert edges.tolist() == np.flatnonzero(weights)[[0, -1]].tolist()
 
 

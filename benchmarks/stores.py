@@ -1,0 +1,33 @@
+"""Times the step buffers and the pool beside cpprb and Tianshou, which are installed on first use."""
+
+import argparse
+import sys
+from functools import partial
+
+from common import PEERS, install_peers, machine, print_table, run, take_turns, verdict
+
+TARGETS = {"add one step": 3, "sample 256": 2, "add, prioritised": 2, "sample and update, prioritised": 2}
+
+
+def timer(python, library, folder, environment):
+    return run([python, PEERS / "stores_run.py", library], folder)[0]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3, help="runs of each contender; the median is reported")
+    repeats, peer = parser.parse_args().repeats, install_peers(".venv-stores", "stores-requirements.txt")
+    pythons = {"pathrl": sys.executable, "pool": sys.executable, "cpprb": peer, "tianshou": peer}
+    timers = {library: partial(timer, python, library) for library, python in pythons.items()}
+    medians = take_turns("stores", timers, repeats, lambda figures: ", ".join(f"{x:.1f}" for x in figures))
+    rows = []
+    for place, (name, target) in enumerate(TARGETS.items()):
+        cells = [f"{figures[place]:.1f}" if place < len(figures) else "" for figures in medians.values()]
+        fastest = min(medians[library][place] for library in ("cpprb", "tianshou"))
+        rows.append([name, *cells, verdict(fastest / medians["pathrl"][place], target)])
+    print(f"{machine()}; median of {repeats}\n")
+    print_table(["Call, µs", "Step buffer", "Pool", "cpprb", "Tianshou", "Step buffer against the faster"], rows)
+
+
+if __name__ == "__main__":
+    main()

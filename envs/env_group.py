@@ -1,0 +1,51 @@
+"""A list of environments of either API, seeded and closed together."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ..utils.errors import InputError
+from ..utils.settings import whole_number
+from .calls import EnvCalls
+from .gymnasium_vector import is_vector_env
+
+
+class EnvGroup:
+    def __init__(self, envs: Iterable[Any]) -> None:
+        self.envs = list(envs) if isinstance(envs, Iterable) else []
+        if not self.envs or any(isinstance(env, type | EnvGroup) or is_vector_env(env) for env in self.envs):
+            raise InputError(f"envs={envs!r} is not allowed; give a list of single environments")
+        if len({id(env) for env in self.envs}) < len(self.envs):
+            raise InputError("the same environment is in the list twice; make a new one for each place")
+        self._calls = [EnvCalls(env) for env in self.envs]
+        self.seeded = False
+        self._next_seeds: dict[int, int] = {}
+
+    def __len__(self) -> int:
+        return len(self.envs)
+
+    def seed(self, seed: int) -> list[int]:
+        """Gives environment i and its action space `seed + i`; a Gymnasium one gets it at its next reset."""
+        seeds = [whole_number("seed", seed, least=0) + index for index in range(len(self))]
+        for index, (env, own) in enumerate(zip(self.envs, seeds, strict=True)):
+            if has_method := callable(getattr(env, "seed", None)):
+                env.seed(own)
+            if not has_method or hasattr(type(getattr(env, "unwrapped", env)), "np_random_seed"):
+                self._next_seeds[index] = own
+            if hasattr(getattr(env, "action_space", None), "seed"):
+                env.action_space.seed(own)
+        self.seeded = True
+        return seeds
+
+    def close(self) -> None:
+        for env in self._calls:
+            env.close()
+
+    def _reset_one(self, index: int) -> Any:
+        return self._calls[index].reset(self._next_seeds.pop(index, None))
+
+
+def made_by(env_fns: Iterable[Callable[[], Any]]) -> list[Any]:
+    listed = list(env_fns) if isinstance(env_fns, Iterable) else []
+    if not listed or not all(map(callable, listed)):
+        raise InputError(f"env_fns={env_fns!r} is not allowed; give a list of functions that each make an environment")
+    return [make() for make in listed]

@@ -1,0 +1,186 @@
+"""A ring of rows with declared columns and no episodes, with the interface of softlearning's pool. NumPy only."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from ..utils.errors import InputError
+from ..utils.files import Format, PathLike
+from ..utils.seeding import as_generator, generator_from_state
+from ..utils.settings import real_number, whole_number
+from .drawing import uniform_rows
+from .ring import ring_slots, ring_write
+from .storage import require_memory
+
+__all__ = ["FlexibleReplayPool"]
+
+FILE_FORMAT = Format("pathrl replay pool", 1)
+_DECLARATION_KEYS = ("shape", "dtype", "initializer", "default_value")
+
+NameFilter = Callable[[str], bool] | None
+
+
+class FlexibleReplayPool:
+    """`fields` maps each name to its row's `shape` and `dtype`, and optionally an `initializer` and a `default_value`.
+
+    Each field is an attribute that holds its whole array. Batches are dicts of copies. `seed`, which may be a NumPy
+    generator, is for sampling.
+    """
+
+    # Outside `__dict__`, whose entries must all compare as arrays do.
+    __slots__ = ("__dict__", "_generator", "fields")
+
+    def __init__(
+        self, max_size: float, fields: Mapping[str, Mapping[str, Any]], *, seed: int | np.random.Generator | None = None
+    ) -> None:
+        self._max_size, self._size, self._pointer = int(real_number("max_size", max_size, least=1)), 0, 0
+        self.fields: dict[str, Any] = {}
+        self.field_names: list[str] = []
+        self._generator = as_generator(seed)
+        self.add_fields(fields)
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._size:,} of {self._max_size:,} rows, fields {self.field_names})"
+
+    def add_fields(self, fields: Mapping[str, Mapping[str, Any]]) -> None:
+        """Declares more columns. A refused declaration adds none of them."""
+        for name in fields:
+            if not isinstance(name, str) or name == "num_samples" or hasattr(self, name):
+                raise InputError(f"a field cannot be called {name!r}; choose a name that the pool does not use")
+        layouts = {name: _layout(name, declared) for name, declared in {**self.fields, **fields}.items()}
+        require_memory(self._max_size, sum(dtype.itemsize * math.prod(shape) for shape, dtype in layouts.values()))
+        vars(self).update({name: self._new_array(name, declared) for name, declared in fields.items()})
+        self.fields.update(fields)
+        self.field_names += fields
+
+    def _new_array(self, name: str, declared: Mapping[str, Any]) -> np.ndarray:
+        shape, dtype = _layout(name, declared)
+        array = declared.get("initializer", np.zeros)((self._max_size, *shape), dtype=declared["dtype"])
+        if np.shape(array) != (self._max_size, *shape):
+            raise InputError(
+                f"the initializer of {name} gave shape {np.shape(array)}; return the shape that it is given"
+            )
+        return np.require(array, dtype, ["C", "W"])
+
+    def add_sample(self, /, **values: Any) -> None:
+        """Writes one row. Each value has the row's shape, or that with a leading axis of 1."""
+        self._add(1, values)
+
+    def add_samples(self, /, num_samples: int = 1, **values: Any) -> None:
+        """Writes that many rows, cast and broadcast. Of more than fit, the newest stay. ValueError changes nothing."""
+        self._add(whole_number("num_samples", num_samples, least=0), values)
+
+    def _add(self, count: int, values: dict[str, Any]) -> None:
+        if not values.keys() <= self.fields.keys():
+            raise InputError(f"there is no field {min(values.keys() - self.fields.keys())!r}; use {self.field_names}")
+        arrays, writes = vars(self), []
+        for name, declared in self.fields.items():
+            if name not in values and "default_value" not in declared:
+                raise InputError(f"the field {name!r} is missing; give it, or declare a default_value")
+            array = arrays[name]
+            try:
+                rows = np.asarray(values[name] if name in values else declared["default_value"], array.dtype)
+                if count != 1 or (rows.ndim and rows.shape != array.shape[1:]):
+                    rows = np.broadcast_to(rows, (count, *array.shape[1:]))
+            except (ValueError, TypeError, OverflowError) as error:
+                wanted = f"{array.dtype} of shape {(count, *array.shape[1:])}"
+                raise InputError(f"cannot write {name} ({error}); give values that fit {wanted}") from None
+            writes.append((array, rows))
+        pointer, kept = self._pointer, min(count, self._max_size)
+        for array, rows in writes:
+            if count == 1:
+                array[pointer : pointer + 1] = rows
+            else:
+                ring_write(array, (pointer + count - kept) % self._max_size, kept, rows[count - kept :])
+        self._pointer, self._size = (pointer + count) % self._max_size, min(self._size + count, self._max_size)
+
+    def random_indices(self, batch_size: int) -> np.ndarray:
+        """Rows drawn uniformly, with replacement; none from an empty pool."""
+        count = whole_number("batch_size", batch_size, least=0)
+        return uniform_rows(self._generator.random(count if self._size else 0), self._size)
+
+    def random_batch(self, batch_size: int, field_name_filter: NameFilter = None) -> dict[str, np.ndarray]:
+        return self._take(self.random_indices(batch_size), field_name_filter)
+
+    def last_n_batch(self, last_n: int, field_name_filter: NameFilter = None) -> dict[str, np.ndarray]:
+        """The newest rows, oldest first."""
+        count = min(whole_number("last_n", last_n, least=0), self._size)
+        return self._take(
+            ring_slots((self._pointer - count) % self._max_size, count, self._max_size), field_name_filter
+        )
+
+    def batch_by_indices(self, indices: Any, field_name_filter: NameFilter = None) -> dict[str, np.ndarray]:
+        """Physical rows, which must be filled. A negative index counts back from the end of the storage."""
+        given = np.asarray(indices)
+        if given.size and given.dtype.kind not in "iu":
+            raise InputError(f"the indices are {given.dtype}; give whole numbers")
+        rows = np.where(given < 0, given.astype(np.int64) + self._max_size, given).astype(np.int64)
+        if (wrong := (rows < 0) | (rows >= self._size)).any():
+            raise InputError(
+                f"row {given[wrong].flat[0]} is not one of the pool's {self._size} filled rows; give those"
+            )
+        return self._take(rows, field_name_filter)
+
+    def _take(self, rows: np.ndarray, wanted: NameFilter) -> dict[str, np.ndarray]:
+        return {name: vars(self)[name].take(rows, axis=0) for name in self.field_names if not wanted or wanted(name)}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the filled rows."""
+        filled = {name: vars(self)[name][: self._size] for name in self.field_names}
+        return vars(self) | filled | {"fields": self.fields, "_generator": self._generator.bit_generator.state}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.fields, self._generator = vars(self).pop("fields"), generator_from_state(vars(self).pop("_generator"))
+        self.fields, self.field_names = dict(self.fields), list(self.field_names)
+        for name, declared in self.fields.items():
+            rows, vars(self)[name] = state[name], self._new_array(name, declared)
+            vars(self)[name][: len(rows)] = rows
+
+    def save_hdf5(self, path: PathLike, compression: str | None = None, allow_pickle: bool = False) -> None:
+        """Replaces `path` only once the new file is whole. Initializers are code, so their arrays are saved instead."""
+        from .hdf5 import save_hdf5  # h5py is slow to import
+
+        fields, rows = {}, {}
+        for name, declared in self.fields.items():
+            dtype = declared["dtype"] if isinstance(declared["dtype"], str) else np.dtype(declared["dtype"]).str
+            fields[name] = {key: value for key, value in declared.items() if key != "initializer"} | {"dtype": dtype}
+            rows[name] = vars(self)[name][: None if "initializer" in declared else self._size]
+        counters = {"max_size": self._max_size, "size": self._size, "pointer": self._pointer}
+        state = counters | {"fields": fields, "rows": rows, "generator": self._generator.bit_generator.state}
+        save_hdf5(path, state, FILE_FORMAT, compression, allow_pickle)
+
+    @classmethod
+    def load_hdf5(cls, path: PathLike, allow_pickle: bool = False) -> Self:
+        """The pool as it was saved, down to its next sample. Allow pickles only in a file that you trust."""
+        from .hdf5 import load_hdf5
+
+        state, pool = load_hdf5(path, FILE_FORMAT, allow_pickle), cls.__new__(cls)
+        FlexibleReplayPool.__init__(
+            pool, state["max_size"], state["fields"], seed=generator_from_state(state["generator"])
+        )
+        pool._size, pool._pointer = state["size"], state["pointer"]
+        for name in pool.field_names:
+            rows, array = state["rows"].pop(name), vars(pool)[name]
+            if (rows.shape, rows.dtype) == (array.shape, array.dtype):
+                vars(pool)[name] = rows
+            else:
+                array[: len(rows)] = rows
+        return pool
+
+
+def _layout(name: str, declared: Any) -> tuple[tuple[int, ...], np.dtype]:
+    try:
+        shape, dtype = tuple(whole_number("shape", size, 0) for size in declared["shape"]), np.dtype(declared["dtype"])
+        if not declared.keys() <= {*_DECLARATION_KEYS} or not (dtype.itemsize or dtype.hasobject):
+            raise ValueError(name)
+    except (ValueError, TypeError, LookupError):
+        example = "{'shape': (3,), 'dtype': 'float32'}, with an optional initializer and default_value"
+        raise InputError(f"the field {name!r} is declared as {declared!r}; write {example}") from None
+    return shape, dtype

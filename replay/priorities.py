@@ -1,0 +1,49 @@
+"""The priorities of a ring's rows, for every host store that has them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..utils.errors import InputError
+from ..utils.trees import Tree
+from .sum_tree import SumTree
+from .windows import priorities_of, require_finite_errors
+
+
+class Priorities:
+    """`tree` holds each to the power `alpha`. `largest` and `smallest` are the extremes so far, and start at 1."""
+
+    def __init__(self, capacity: int, alpha: float) -> None:
+        self.tree, self.alpha = SumTree(capacity), alpha
+        self.largest = self.smallest = 1.0
+        self._seen = 0
+
+    def catch_up(self, added: int, head: int, usable: Callable[[np.ndarray], np.ndarray] | None = None) -> None:
+        """Gives the largest priority to the rows that are new: `added` so far in all, the last before `head`."""
+        if new := min(added - self._seen, len(self.tree)):
+            rows = np.arange(head - new, head) % len(self.tree)
+            self.tree.assign(rows, self.largest**self.alpha * (1 if usable is None else usable(rows)))
+            self._seen = added
+
+    def update(self, rows: np.ndarray, errors: np.ndarray) -> None:
+        """InputError, before any change, unless there is a finite error for each row."""
+        if errors.shape != rows.shape:
+            raise InputError(f"the errors have shape {errors.shape}; give one for each row, in shape {rows.shape}")
+        if rows.size:
+            priorities = priorities_of(errors.ravel())
+            if not (largest := float(priorities.max())) < np.inf:
+                require_finite_errors(errors)
+            self.tree.assign(rows.ravel(), priorities**self.alpha)
+            self.largest, self.smallest = max(self.largest, largest), min(self.smallest, float(priorities.min()))
+
+    def clear(self) -> None:
+        self.tree, self._seen = SumTree(len(self.tree)), 0
+
+    def state_dict(self) -> dict[str, Tree]:
+        leaves = self.tree.leaves[: self._seen]
+        return {"leaves": leaves, "largest": self.largest, "smallest": self.smallest, "seen": self._seen}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.tree[: len(state["leaves"])] = state["leaves"]
+        self.largest, self.smallest, self._seen = state["largest"], state["smallest"], state["seen"]

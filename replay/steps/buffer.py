@@ -1,0 +1,279 @@
+"""A ring of transitions."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ...utils.errors import InputError
+from ...utils.files import Format, PathLike
+from ...utils.seeding import as_generator, generator_from_state
+from ...utils.settings import whole_number
+from ...utils.trees import Tree
+from ..drawing import draw_usable, uniform_rows
+from ..ring import ring_slots
+from .adding import FLAGS, KEYS, last_frame, read_arguments, settle_types, timed_out
+from .batch import Batch, parse
+from .columns import Columns, take
+from .reading import AFTER_CUT, BEGINS, SlotReader
+
+FILE_FORMAT = Format("pathrl step buffer", 1)
+
+
+class _Cursor:
+    """Where a ring writes next, and its open episode. `mark` is what the next slot gets."""
+
+    def __init__(self) -> None:
+        self.head = self.filled = self.added = self.episode_start = self.episode_length = 0
+        self.episode_reward: Any = 0.0
+        self.mark = BEGINS
+
+
+class ReplayBuffer(SlotReader):
+    """Holds the latest `size` transitions under `obs`, `act`, `rew`, `done`, `obs_next`, `info` and `policy`.
+
+    `buffer.obs` and the like are the whole arrays, which take their shapes and dtypes from the first values, and widen
+    for later ones that would not fit. `seed`, which may be a NumPy generator, is for sampling.
+
+    Args:
+        stack_num: reading gives this many frames of `obs`, `obs_next`, `info` and `policy`, oldest first.
+        ignore_obs_next: rebuild `obs_next` on reading. Only a truncated episode's final one is kept.
+        save_only_last_obs: keep only the last entry on each observation's first axis.
+        sample_avail: sample only slots that have a whole stack of predecessors.
+    """
+
+    _KINDS: ClassVar[dict[str, type["ReplayBuffer"]]] = {}
+
+    def __init__(
+        self,
+        size: int,
+        stack_num: int = 1,
+        ignore_obs_next: bool = False,
+        save_only_last_obs: bool = False,
+        sample_avail: bool = False,
+        *,
+        seed: int | np.random.Generator | None = None,
+    ) -> None:
+        self.maxsize = whole_number("size", size, least=0)
+        self.options = {
+            "stack_num": whole_number("stack_num", stack_num, least=1),
+            "ignore_obs_next": bool(ignore_obs_next),
+            "save_only_last_obs": bool(save_only_last_obs),
+            "sample_avail": bool(sample_avail),
+        }
+        self._columns, self._offset = Columns(self.maxsize), 0
+        self._cursor, self._generator = _Cursor(), as_generator(seed)
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith(__package__):
+            cls._KINDS[cls.__name__] = cls
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        if key in KEYS or key in FLAGS:
+            raise AttributeError(f"{key} cannot be replaced; write into it, as in buffer.{key}[:] = values")
+        super().__setattr__(key, value)
+
+    def __len__(self) -> int:
+        return self._cursor.filled
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self):,} of {self.maxsize:,} steps, keys {list(self._columns.top)})"
+
+    def reset(self) -> None:
+        """Forgets every step and the open episode. The arrays keep their contents."""
+        self._cursor = _Cursor()
+
+    def cut(self) -> None:
+        """Ends the open episode as truncated: call it when you reset an environment in mid-episode."""
+        cursor = self._cursor
+        cursor.mark = BEGINS | (cursor.mark & AFTER_CUT if cursor.mark else AFTER_CUT)
+        cursor.episode_start, cursor.episode_length, cursor.episode_reward = cursor.head, 0, 0.0
+
+    def add(self, *args: Any, **keywords: Any) -> tuple[Any, ...]:
+        """Stores a step. `terminated` and `truncated` may stand in for `done`. A refused step changes nothing.
+
+        `add(batch, buffer_ids=None)` returns arrays `(ptr, ep_rew, ep_len, ep_idx)`: the slot written, the episode's
+        totals if the step ends it and otherwise 0, and its first slot.
+        `add(obs, act, rew, done, obs_next=None, info=None, policy=None, buffer_ids=None)` returns `(ep_len, ep_rew)`.
+        With `buffer_ids`, and in a manager, every value has a row for each id.
+        """
+        row, ids, field_form = read_arguments(args, keywords)
+        rings = self._rings_for(ids)
+        leading = () if rings is None else (len(rings),)
+        settle_types(row, leading, "terminated" in self._columns.top)
+        if self.options["save_only_last_obs"]:
+            row |= {key: last_frame(row[key], leading) for key in ("obs", "obs_next") if key in row}
+        if rings is None:
+            self._write(self._offset + self._cursor.head if self.maxsize else None, row, leading)
+            results = [self._advance(row["rew"], row["done"])]
+        else:
+            results = self._add_rows(rings, row)
+        if field_form and self._answers_in_scalars:
+            return results[0][2], results[0][1]
+        slots, rewards, lengths, starts = map(np.array, zip(*results, strict=True))
+        return (lengths, rewards) if field_form else (slots, rewards, lengths, starts)
+
+    _answers_in_scalars = True
+
+    def _rings_for(self, ids: Any) -> "Sequence[ReplayBuffer] | None":
+        if ids is not None and np.ravel(ids).tolist() != [0]:
+            raise ValueError(f"buffer_ids={ids!r} does not fit a single buffer; give [0], or use a VectorReplayBuffer")
+        return None if ids is None else [self]
+
+    def _add_rows(self, rings: Sequence["ReplayBuffer"], rows: dict[str, Any]) -> list[tuple[Any, ...]]:
+        """What `_advance` gives for each ring, in this buffer's slots."""
+        slots = [ring._offset + ring._cursor.head for ring in rings if ring.maxsize]
+        if np.shape(rows["rew"])[:1] != (len(rings),):
+            raise ValueError(f"rew has shape {np.shape(rows['rew'])}; give a row for each of {len(rings)} ids")
+        kept = rows if len(slots) == len(rings) else vars(parse(rows)[[ring.maxsize > 0 for ring in rings]])
+        self._write(np.array(slots) if slots else None, kept, (len(slots),))
+        rewards = rows["rew"].tolist() if rows["rew"].ndim == 1 else rows["rew"]
+        steps = zip(rings, rewards, rows["done"].tolist(), strict=True)
+        return [ring._advance(reward, done, ring._offset - self._offset) for ring, reward, done in steps]
+
+    def _write(self, slots: Any, rows: dict[str, Any], leading: tuple[int, ...]) -> None:
+        """`slots` count from the start of the columns; None for a ring of no size."""
+        if slots is None:
+            return
+        columns, finals = self._columns, {}
+        if self.options["ignore_obs_next"] and "obs_next" in rows:
+            following = rows.pop("obs_next")
+            if rows["done"] is not False and (cut := timed_out(rows)).any():
+                places = zip(slots[cut].tolist(), np.flatnonzero(cut), strict=True) if leading else [(slots, None)]
+                following, before = parse({"obs": following}), parse({"obs": rows["obs"]})
+                copy.deepcopy(before)[...] = following  # ValueError unless they are alike
+                finals = {slot: copy.deepcopy(following if at is None else following[at]).obs for slot, at in places}
+        earlier = (
+            timed_out(columns.top) if "terminated" in rows and "terminated" not in columns.top and columns.top else None
+        )
+        columns.write(slots, rows, leading)
+        if earlier is not None:  # the first step to tell the two endings apart tells them for those before it
+            columns.top["truncated"][:], columns.top["terminated"][:] = earlier, columns.top["done"] & ~earlier
+            columns.write(slots, rows, leading)
+        if columns.finals or finals:
+            for slot in slots.tolist() if leading else [slots]:
+                columns.finals.pop(slot, None)
+            columns.finals.update(finals)
+
+    def _advance(self, reward: Any, done: bool, shift: int = 0) -> tuple[int, Any, int, int]:
+        """Moves past the step just written. Returns `add`'s four results, with slots `shift` further on."""
+        cursor, slot, start = self._cursor, -1, -1
+        if self.maxsize:
+            self._columns.marks[self._offset + cursor.head] = cursor.mark
+            slot, start = shift + cursor.head, shift + cursor.episode_start
+            cursor.head, cursor.filled = (cursor.head + 1) % self.maxsize, min(cursor.filled + 1, self.maxsize)
+            cursor.added += 1
+        vector = type(reward) is np.ndarray and reward.ndim
+        total = cursor.episode_reward + (reward.astype(np.float64) if vector else float(reward))
+        if not done:
+            cursor.episode_reward, cursor.episode_length, cursor.mark = total, cursor.episode_length + 1, 0
+            return slot, np.zeros_like(total) if vector else 0.0, 0, start
+        length = cursor.episode_length + 1
+        cursor.episode_start, cursor.episode_length, cursor.episode_reward, cursor.mark = cursor.head, 0, 0.0, BEGINS
+        return slot, total, length, start
+
+    def update(self, other: "ReplayBuffer") -> np.ndarray:
+        """Appends the raw rows of `other`, oldest first, and returns the slots written. No episodes are joined."""
+        if not isinstance(other, ReplayBuffer):
+            raise TypeError(f"cannot update from {type(other).__name__}; give another step buffer")
+        if not (len(other) and self.maxsize):
+            return np.zeros(0, np.intp)
+        cursor, sources = self._cursor, np.concatenate(other._stored_by_lane())
+        slots = (cursor.head + np.arange(len(sources))) % self.maxsize
+        sources, targets = sources[-self.maxsize :], slots[-self.maxsize :] + self._offset
+        rows = vars(take(other._columns.fields, sources + other._offset))
+        if other.options["ignore_obs_next"] and (other._columns.finals or not self.options["ignore_obs_next"]):
+            rows["obs_next"] = other._rebuilt_obs_next(sources, 1)
+        starts = np.append(True, other._neighbours(sources[1:], -1) == sources[1:])
+        marks = other._columns.marks[sources + other._offset] | starts * np.uint8(AFTER_CUT)
+        settle_types(rows, targets.shape, "terminated" in self._columns.top)
+        self._write(targets, rows, targets.shape)
+        self._columns.marks[targets] = marks
+        cursor.head, cursor.filled = int(slots[-1] + 1) % self.maxsize, min(cursor.filled + len(slots), self.maxsize)
+        cursor.added, cursor.mark = cursor.added + len(slots), 0
+        self.cut()
+        return slots
+
+    def _lane_of(self, slots: np.ndarray) -> tuple[Any, Any, Any]:
+        return 0, self._cursor.filled, (self._cursor.head - 1) % max(self.maxsize, 1)
+
+    def _newest_slots(self) -> list[int]:
+        return [(self._cursor.head - 1) % self.maxsize] if len(self) else []
+
+    def _stored_by_lane(self) -> list[np.ndarray]:
+        return [ring_slots((self._cursor.head - len(self)) % max(self.maxsize, 1), len(self), self.maxsize)]
+
+    def sample_index(self, batch_size: int) -> np.ndarray:
+        """That many slots, with replacement. For 0, all that can be sampled, oldest first; below 0, none."""
+        count = whole_number("batch_size", batch_size, least=-(2**63) + 1)
+        picky = self.options["sample_avail"] and self.options["stack_num"] > 1
+        if count <= 0:
+            slots = np.concatenate(self._stored_by_lane()) if count == 0 else np.zeros(0, np.intp)
+            return slots[self._is_available(slots)] if picky else slots
+        if not len(self):
+            raise ValueError("the buffer is empty; add some steps before sampling")
+        if not picky:
+            return self._draw(self._generator, count, False)
+        drawn = draw_usable(count, lambda n: self._draw(self._generator, n, True), self._is_available, self._listed)
+        if drawn is None:
+            raise ValueError(f"no slot has {self.stack_num - 1} predecessors yet; add more steps, or lower stack_num")
+        return drawn
+
+    def _draw(self, generator: np.random.Generator, count: int, picky: bool) -> np.ndarray:
+        return uniform_rows(generator.random(count), self._cursor.filled)
+
+    def _listed(self, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        slots = np.concatenate(self._stored_by_lane())
+        return slots, self._chances(slots), self._generator.random(count)
+
+    def _chances(self, slots: np.ndarray) -> np.ndarray:
+        return np.ones(len(slots))
+
+    def sample(self, batch_size: int) -> tuple[Batch, np.ndarray]:
+        """`(self[slots], slots)` for the slots of `sample_index`."""
+        slots = self.sample_index(batch_size)
+        return self._read(slots), slots
+
+    def save_hdf5(self, path: PathLike, compression: str | None = None, allow_pickle: bool = False) -> None:
+        """Replaces `path` only once the new file is whole. Objects that are not plain values need `allow_pickle`."""
+        from ..hdf5 import save_hdf5  # h5py is slow to import
+
+        if self.maxsize != self._columns.capacity:
+            raise InputError("this buffer is part of a manager; save the manager, or update() a new buffer from it")
+        state = {"buffer": self._state(), **self._columns.state_dict()}
+        save_hdf5(path, state, FILE_FORMAT, compression, allow_pickle)
+
+    @classmethod
+    def load_hdf5(cls, path: PathLike, allow_pickle: bool = False) -> Self:
+        """The buffer as it was saved, down to its next sample. Allow pickles only in a file that you trust."""
+        from ..hdf5 import load_hdf5
+
+        state = load_hdf5(path, FILE_FORMAT, allow_pickle)
+        kind = cls._kind_named(state["buffer"]["kind"])
+        if not (issubclass(kind, cls) or kind is cls._our_kind()):
+            raise InputError(f"{path} holds a {kind.__name__}, not a {cls.__name__}; load it with that class")
+        buffer = (kind if issubclass(kind, cls) else cls)._from_state(state["buffer"])
+        buffer._columns.load_state_dict(state)
+        return buffer
+
+    @classmethod
+    def _kind_named(cls, name: str) -> type["ReplayBuffer"]:
+        return cls._KINDS.get(name, ReplayBuffer)
+
+    @classmethod
+    def _our_kind(cls) -> type["ReplayBuffer"]:
+        """A user's subclass is saved as the class that it extends."""
+        return next(base for base in cls.__mro__ if base in (ReplayBuffer, *cls._KINDS.values()))
+
+    def _state(self) -> dict[str, Tree]:
+        """Everything but the columns."""
+        own = {"size": self.maxsize, "options": self.options, "cursor": vars(self._cursor)}
+        return own | {"kind": self._our_kind().__name__, "generator": self._generator.bit_generator.state}
+
+    @classmethod
+    def _from_state(cls, state: Mapping[str, Any]) -> Self:
+        buffer = cls.__new__(cls)
+        ReplayBuffer.__init__(buffer, state["size"], **state["options"], seed=generator_from_state(state["generator"]))
+        vars(buffer._cursor).update(state["cursor"])
+        return buffer

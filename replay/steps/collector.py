@@ -1,0 +1,181 @@
+"""Plays a user's policy in environments, and stores the steps in a step buffer."""
+
+import copy
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...envs.dummy_vector_env import DummyVectorEnv
+from ...utils.seeding import as_generator
+from ...utils.settings import whole_number
+from ...utils.trees import Tree
+from .adding import timed_out
+from .batch import Batch, parse, wrap
+from .buffer import ReplayBuffer
+from .managers import ReplayBufferManager, VectorReplayBuffer
+
+
+class Collector:
+    """Environment j writes to the buffer's child or cache j. Making one resets the environments and the buffer.
+
+    Args:
+        policy: `policy(batch, state)` gives a Batch with `act`, and optionally `state` and `policy`; `batch.obs` has a
+            row for each active environment. Or a policy from `pathrl.load_policy`.
+        env: a `DummyVectorEnv`, or one environment.
+        buffer: by default, one that keeps only each environment's latest step.
+        preprocess_fn: is given `obs` after a reset, and `obs_next`, `rew`, `done` and `info` after a step, by keyword.
+            It returns a dict of those that it changes.
+        exploration_noise: pass actions through `policy.exploration_noise(act, batch)`. A loaded policy samples its
+            actions, from `seed`.
+    """
+
+    def __init__(
+        self,
+        policy: Any,
+        env: Any,
+        buffer: ReplayBuffer | None = None,
+        preprocess_fn: Callable[..., Any] | None = None,
+        exploration_noise: bool = False,
+        *,
+        seed: int | np.random.Generator | None = None,
+    ) -> None:
+        self.env = env if isinstance(env, DummyVectorEnv) else DummyVectorEnv([lambda: env])
+        self.env_num = len(self.env)
+        self.buffer = VectorReplayBuffer(self.env_num, self.env_num) if buffer is None else buffer
+        if not isinstance(self.buffer, ReplayBufferManager) and (
+            self.env_num > 1 or not isinstance(buffer, ReplayBuffer)
+        ):
+            raise TypeError(f"{buffer!r} cannot serve {self.env_num} environments; use a VectorReplayBuffer")
+        if isinstance(self.buffer, ReplayBufferManager) and (rings := len(self.buffer._writable)) < self.env_num:
+            raise ValueError(f"the buffer has room for {rings} environments; make one for at least {self.env_num}")
+        self.policy, self.preprocess_fn, self.exploration_noise = policy, preprocess_fn, exploration_noise
+        self._generator = as_generator(seed)
+        self.reset()
+
+    def reset(self) -> None:
+        self.reset_buffer()
+        self.reset_env()
+        self.reset_stat()
+
+    def reset_buffer(self) -> None:
+        self.buffer.reset()
+
+    def reset_stat(self) -> None:
+        self.collect_step, self.collect_episode, self.collect_time = 0, 0, 0.0
+
+    def reset_env(self) -> None:
+        """Open episodes count as truncated, and the policy's state starts again as None."""
+        self.buffer.cut()
+        self._ids = np.arange(self.env_num)
+        self._obs = self._first_observations(self._ids)
+        self._state: Batch | None = None
+        self._returns: list[Any] = [0.0] * self.env_num
+        self._lengths = [0] * self.env_num
+
+    def _first_observations(self, ids: np.ndarray) -> Batch:
+        return self._preprocessed(obs=self.env.reset(ids))
+
+    def _preprocessed(self, **fields: Any) -> Batch:
+        batch = Batch(**fields)
+        if self.preprocess_fn is not None:
+            batch.update(self.preprocess_fn(**vars(batch)))
+        return batch
+
+    def collect(
+        self, n_step: int | None = None, n_episode: int | None = None, random: bool = False, render: float | None = None
+    ) -> dict[str, Any]:
+        """Takes at least `n_step` steps, or finishes exactly `n_episode` episodes and then resets every environment.
+
+        `random` samples the action spaces in place of the policy, and `render` is the seconds to show each step for.
+        Returns `n/st`, `n/ep`, and for each finished episode its total in `rews`, `lens` and its first slot in `idxs`.
+        """
+        if n_step is None and n_episode is None:
+            raise TypeError("collect() needs n_step or n_episode; give one of them")
+        if n_step is not None and n_episode is not None:
+            raise ValueError(f"got n_step={n_step!r} and n_episode={n_episode!r}; give only one of them")
+        wanted = whole_number(*(("n_step", n_step) if n_episode is None else ("n_episode", n_episode)), least=1)
+        if n_step is not None and wanted % self.env_num:
+            warnings.warn(
+                f"n_step={wanted} is no multiple of {self.env_num} environments, so more are taken", stacklevel=2
+            )
+        started, steps, episodes = time.perf_counter(), 0, list[tuple[Any, int, int]]()
+        if len(self._ids) < self.env_num:  # an earlier call was interrupted
+            self.reset_env()
+        if n_episode is not None:
+            self._keep(self._ids < wanted)
+        while (steps if n_episode is None else len(episodes)) < wanted:
+            steps += len(self._ids)
+            finished = self._round(random, render, episodes)
+            if n_episode is not None and (surplus := len(self._ids) - (wanted - len(episodes))) > 0:
+                self._keep(~np.isin(np.arange(len(self._ids)), finished[:surplus]))
+        if n_episode is not None:
+            self.reset_env()
+        self.collect_step, self.collect_episode = self.collect_step + steps, self.collect_episode + len(episodes)
+        self.collect_time += time.perf_counter() - started
+        kinds = {"rews": float, "lens": int, "idxs": int}
+        columns: dict[str, Any] = {
+            name: np.array([x[k] for x in episodes], kind) for k, (name, kind) in enumerate(kinds.items())
+        }
+        return {"n/ep": len(episodes), "n/st": steps, **columns}
+
+    def _keep(self, active: np.ndarray) -> None:
+        self._ids, self._obs = self._ids[active], self._obs[active]
+        self._state = None if self._state is None else self._state[active]
+
+    def _round(self, random: bool, render: float | None, episodes: list[tuple[Any, int, int]]) -> np.ndarray:
+        """Steps the active environments. Returns the places among them of those that finished."""
+        ids = self._ids
+        chosen = self._choose(random)
+        obs_next, rew, done, info = self.env.step(chosen["act"], ids)
+        step = vars(self._obs) | chosen | vars(self._preprocessed(obs_next=obs_next, rew=rew, done=done, info=info))
+        step["done"] = step["done"].astype(bool) | done
+        truncated = timed_out(step) | (step["done"] & ~done)
+        if render:
+            self.env.render()
+            time.sleep(render)
+        starts = self.buffer.add(step | {"terminated": step["done"] & ~truncated, "truncated": truncated}, ids)[3]
+        finished, self._obs = np.flatnonzero(step["done"]), wrap({"obs": step["obs_next"]})
+        for env, reward in zip(ids.tolist(), step["rew"].tolist(), strict=True):
+            self._returns[env] += np.array(reward) if isinstance(reward, list) else reward
+            self._lengths[env] += 1
+        for place, env in zip(finished, ids[finished], strict=True):
+            episodes.append((self._returns[env], self._lengths[env], starts[place]))
+            self._returns[env], self._lengths[env] = 0.0, 0
+        if len(finished):
+            # Joined and picked from, since the two may differ in dtype and the policy may have kept the first.
+            rows = np.arange(len(ids))
+            rows[finished] = len(ids) + np.arange(len(finished))
+            self._obs = Batch.cat([self._obs, self._first_observations(ids[finished])])[rows]
+            if self._state is not None:
+                self._state = copy.deepcopy(self._state)
+                self._state[finished] = {}
+        return finished
+
+    def _choose(self, random: bool) -> dict[str, Any]:
+        """`act`, and the policy's own `policy` if it gives one."""
+        policy, batch = self.policy, wrap(dict(vars(self._obs)))
+        if random:
+            return {"act": parse([self.env.envs[env].action_space.sample() for env in self._ids])}
+        if hasattr(policy, "as_batch"):
+            observations = _nested_as(policy.spaces.observation, batch.obs)
+            return {"act": policy(observations, generator=self._generator if self.exploration_noise else None)}
+        result = policy(batch, None if self._state is None else self._state.state)
+        if not (isinstance(result, Batch | dict) and "act" in result):
+            raise TypeError(f"the policy returned {type(result).__name__}; return a Batch with act")
+        given = vars(parse(result))
+        self._state = None if given.get("state") is None else wrap({"state": given["state"]})
+        if self.exploration_noise and hasattr(policy, "exploration_noise"):
+            given = given | {"act": parse(policy.exploration_noise(given["act"], batch))}
+        return {key: given[key] for key in ("act", "policy") if given.get(key) is not None}
+
+
+def _nested_as(space: Any, observations: Any) -> Tree:
+    """A batch holds a tuple's parts in each row, and a loaded policy wants them apart."""
+    if isinstance(space, dict):
+        return {key: _nested_as(part, observations[key]) for key, part in space.items()}
+    if isinstance(space, tuple):
+        return tuple(_nested_as(part, parse([row[k] for row in observations])) for k, part in enumerate(space))
+    return observations

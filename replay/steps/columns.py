@@ -1,0 +1,133 @@
+"""The arrays of a step buffer, which appear and widen as values come. A manager's children all share one set."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ...utils.trees import Tree
+from ..storage import fits, require_memory
+from .batch import Batch, blank_for, is_absent, parse, wrap
+
+_PLAIN_TYPES = {float: "d", bool: "?", int: "l", str: "O", type(None): "O"}
+_ABSENT = object()
+
+
+class Columns:
+    """`fields` is a Batch of arrays `[capacity, ...]`. `marks` and `finals` are the buffers' own notes by slot."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity, self.fields = capacity, Batch()
+        self.top: dict[str, Any] = vars(self.fields)
+        self.marks = np.zeros(0, np.uint8)
+        self.finals: dict[int, Any] = {}
+
+    def write(self, slots: Any, row: Mapping[str, Any], leading: tuple[int, ...]) -> None:
+        """Sets one slot, or `slots [n]` from values `[n, ...]`. Absent keys are blanked. ValueError changes nothing."""
+        writes: list[tuple[np.ndarray, Any]] = []
+        if not _match(self.top, row, leading, writes, exact=True):
+            parsed, writes = vars(parse(row)), []
+            self._grow(list(_changes(self.top, parsed, leading, "")))
+            _match(self.top, parsed, leading, writes, exact=False)
+        for column, value in writes:
+            column[slots] = value
+
+    def _grow(self, changes: list[tuple[dict[str, Any], str, Any, Any]]) -> None:
+        added = sum(np.dtype(dtype).itemsize * int(np.prod(shape)) for *_, shape, dtype in changes if dtype)
+        if added:
+            require_memory(self.capacity, added + _row_bytes(self.fields) + 1)
+        for node, key, shape, dtype in changes:
+            if dtype is None:
+                node[key] = shape
+            elif isinstance(node.get(key), np.ndarray):
+                node[key] = node[key].astype(dtype)
+            else:
+                node[key] = (np.empty if dtype.kind == "O" else np.zeros)((self.capacity, *shape), dtype)
+        if len(self.marks) < self.capacity:
+            self.marks = np.zeros(self.capacity, np.uint8)
+
+    def state_dict(self) -> dict[str, Tree]:
+        finals = {slot: as_dicts(final) for slot, final in self.finals.items()}
+        return {"fields": as_dicts(self.fields), "marks": self.marks, "finals": finals}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.top.update(vars(_as_batches(state["fields"])))
+        self.marks, self.finals = state["marks"], {slot: parse(final) for slot, final in state["finals"].items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"top": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, top=vars(state["fields"]))
+
+
+def take(value: Any, slots: Any) -> Any:
+    """Copies of the rows of an array, or of a Batch of them."""
+    if type(value) is np.ndarray:
+        return value.take(slots, axis=0)
+    return wrap({key: take(part, slots) for key, part in vars(value).items()})
+
+
+def as_dicts(value: Any) -> Tree:
+    return {key: as_dicts(part) for key, part in vars(value).items()} if isinstance(value, Batch) else value
+
+
+def _as_batches(value: Tree) -> Any:
+    return wrap({key: _as_batches(part) for key, part in value.items()}) if isinstance(value, dict) else value
+
+
+def _row_bytes(value: Any) -> int:
+    return sum(map(_row_bytes, vars(value).values())) if isinstance(value, Batch) else value[:1].nbytes
+
+
+def _match(
+    node: dict[str, Any], row: Mapping[str, Any], leading: tuple[int, ...], writes: list[Any], exact: bool
+) -> bool:
+    """Pairs each column with its value. With `exact`, False unless all are plainly of their columns' shape and type."""
+    matched = 0
+    for key, column in node.items():
+        value = row.get(key, _ABSENT)
+        kind, matched = type(value), matched + (value is not _ABSENT)
+        if type(column) is Batch:
+            if exact and not (kind is dict or kind is Batch or value is _ABSENT):
+                return False
+            inner = value if kind is dict else vars(value) if isinstance(value, Batch) else {}
+            if (inner or vars(column)) and not _match(vars(column), inner, leading, writes, exact):
+                return False
+        elif kind is np.ndarray:
+            if exact and (value.dtype != column.dtype or value.shape != leading + column.shape[1:]):
+                return False
+            writes.append((column, value if value.ndim else value[()]))
+        elif value is _ABSENT or (kind is Batch and is_absent(value)):
+            writes.append((column, blank_for(column)))
+        else:
+            plain = _PLAIN_TYPES.get(kind) == column.dtype.char or kind is column.dtype.type
+            if exact and (not plain or leading or column.ndim > 1 or (kind is int and value.bit_length() > 63)):
+                return False
+            writes.append((column, value))
+    return matched == len(row)
+
+
+def _changes(node: dict[str, Any], row: dict[str, Any], leading: tuple[int, ...], path: str) -> Iterator[Any]:
+    """`(node, key, shape, dtype)` for each column to make or widen, and `(node, key, Batch, None)` for a new level."""
+    for key, value in row.items():
+        column = node.get(key)
+        column = None if is_absent(column) and not isinstance(value, Batch) else column
+        if is_absent(value) and isinstance(column, np.ndarray):
+            continue
+        if column is not None and isinstance(value, Batch) != isinstance(column, Batch):
+            raise ValueError(f"{path}{key} is nested in one step and not in another; nest them alike")
+        if isinstance(value, Batch):
+            if column is None:
+                yield node, key, (column := Batch()), None
+            yield from _changes(vars(column), vars(value), leading, f"{path}{key}.")
+            continue
+        array = value if isinstance(value, np.ndarray) else np.empty((), object)
+        shape = array.shape[len(leading) :] if column is None else column.shape[1:]
+        if array.shape != leading + shape:
+            rows = f", with a row for each of {leading[0]} ids" if leading else ""
+            raise ValueError(f"{path}{key} has shape {array.shape}; give {leading + shape}{rows}")
+        if column is None:
+            yield node, key, shape, array.dtype
+        elif array.dtype != column.dtype and column.dtype.kind != "O" and not fits(array, column.dtype).all():
+            yield node, key, shape, np.result_type(column.dtype, array.dtype)

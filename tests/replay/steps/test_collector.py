@@ -1,0 +1,114 @@
+import functools
+
+import gymnasium
+import numpy as np
+import pytest
+
+from pathrl import load_policy
+from pathrl.envs import DummyVectorEnv
+from pathrl.envs.spaces import read_spaces
+from pathrl.replay.steps import Batch, CachedReplayBuffer, Collector, ReplayBuffer, VectorReplayBuffer
+from pathrl.trainers.policy import Policy, PolicyParams, TrainedPolicy
+from support import FIXTURES
+from support.corridor import Corridor, go_right
+from support.envs import Counter, Cue
+
+
+def corridors(*sizes):
+    return DummyVectorEnv([functools.partial(Corridor, size) for size in sizes])
+
+
+def test_the_vector_environment_leaves_resetting_to_its_caller():
+    env = DummyVectorEnv([lambda: Counter(1), lambda: Counter(1, truncate=True), lambda: Corridor(2)])
+    assert (len(env), env.reset().tolist()) == (3, [[0], [0], [0]])
+    obs, rew, done, info = env.step([1, 1, 1])
+    assert (obs.tolist(), rew.tolist(), done.tolist()) == ([[1], [1], [1]], [1, 1, 0], [True, True, False])
+    assert [x.get("TimeLimit.truncated") for x in info] == [False, True, None]
+    assert (env.step([1], id=2)[0].tolist(), env.reset([2, 0]).shape) == ([[2]], (2, 1))
+
+
+@pytest.mark.parametrize("truncate", [False, True])
+def test_no_reset_is_stored_as_a_step(truncate):
+    buffer = ReplayBuffer(9)
+    result = Collector(go_right, Counter(2, truncate), buffer).collect(n_episode=2)
+    assert np.hstack([buffer[:].obs, buffer[:].obs_next]).tolist() == [[0, 1], [1, 2], [0, 1], [1, 2]]
+    assert (result["n/st"], result["idxs"].tolist(), result["rews"].tolist()) == (4, [0, 2], [2, 2])
+    assert [path.terminated for path in buffer.paths()] == [not truncate] * 2
+
+
+def test_the_state_is_carried_and_zeroed_and_the_policys_notes_are_stored():
+    seen = []
+
+    def policy(batch, state):
+        seen.append(None if state is None else state.h.tolist())
+        return {
+            "act": np.ones(len(batch)),
+            "state": {"h": 1 + (state.h if state else 0 * batch.obs[:, 0])},
+            "policy": {"at": batch.obs},
+        }
+
+    collector = Collector(policy, corridors(1, 3), VectorReplayBuffer(10, 2))
+    collector.collect(n_episode=3)
+    collector.collect(n_step=2)
+    assert seen == [None, [0, 1], [2], None]
+    assert np.array_equal(collector.buffer[:].policy.at, collector.buffer[:].obs)
+
+
+@pytest.mark.parametrize("buffer", [VectorReplayBuffer(20, 2), CachedReplayBuffer(ReplayBuffer(20), 2, 5)], ids=repr)
+def test_an_episode_that_a_reset_cuts_is_truncated_and_not_joined(buffer):
+    collector = Collector(go_right, corridors(2, 3), buffer)
+    collector.collect(n_step=2)
+    assert collector.collect(n_episode=1)["lens"].tolist() == [2]
+    assert collector.collect(n_step=6)["lens"].tolist() == [2, 3]
+    paths = sorted((path.observations.ravel().tolist(), path.terminated) for path in buffer.paths())
+    assert paths == [([0, 1], False), ([0, 1, 2], True), ([0, 1, 2], True), ([0, 1, 2, 3], True)]
+
+
+def test_totals_cover_whole_episodes_and_preprocessing_is_what_is_stored():
+    def preprocess(**fields):
+        return (
+            {"obs": -fields["obs"]} if "obs" in fields else Batch(obs_next=-fields["obs_next"], rew=fields["rew"] + 0.5)
+        )
+
+    collector = Collector(go_right, Corridor(3), ReplayBuffer(9), preprocess)
+    collector.collect(n_step=2)
+    collector.reset_buffer()
+    result = collector.collect(n_step=2)
+    assert (result["lens"].tolist(), result["rews"].tolist()) == ([3], [2.5])
+    assert collector.buffer[:].obs.tolist() == [[-2], [0]]
+
+
+def test_a_loaded_policy_plays_gymnasium():
+    policy, buffers = load_policy(FIXTURES / "v1" / "ppo"), [VectorReplayBuffer(20, 2) for _ in range(3)]
+    for buffer, noisy in zip(buffers, [False, True, True], strict=True):
+        env = DummyVectorEnv([lambda: gymnasium.make("Pendulum-v1", max_episode_steps=5)] * 2)
+        env.seed(0)
+        assert Collector(policy, env, buffer, exploration_noise=noisy, seed=0).collect(n_step=10)["n/ep"] == 2
+    greedy, sampled, again = (buffer[:] for buffer in buffers)
+    assert greedy.act == pytest.approx(policy(greedy.obs), abs=1e-6)
+    assert greedy.act.tolist() != sampled.act.tolist() == again.act.tolist()
+    assert (greedy.truncated.sum(), greedy.terminated.sum()) == (2, 0)
+
+
+def test_nested_observations_reach_a_loaded_policy_and_random_actions_fit():
+    env = Cue(nested=True)
+    layer = {"kernel": np.eye(8, 2, dtype=np.float32), "bias": np.zeros(2, np.float32)}
+    policy = Policy(read_spaces(env.observation_space, env.action_space), (), "relu", None, None)
+    collector = Collector(TrainedPolicy(policy, PolicyParams([layer], None, None)), env, ReplayBuffer(9))
+    assert collector.collect(n_episode=2)["rews"].tolist() == [4, 4]
+    assert collector.collect(n_episode=9, random=True)["rews"].mean() < 4
+
+
+def test_misuse():
+    with pytest.raises(TypeError, match="VectorReplayBuffer"):
+        Collector(go_right, corridors(2, 2), ReplayBuffer(9))
+    with pytest.raises(ValueError, match="at least 2"):
+        Collector(go_right, corridors(2, 2), CachedReplayBuffer(ReplayBuffer(9), 1, 9))
+    collector = Collector(go_right, corridors(2, 2))
+    with pytest.raises(TypeError, match="n_step or n_episode"):
+        collector.collect()
+    for counts in ({"n_step": 0}, {"n_episode": -1}, {"n_step": 2, "n_episode": 2}):
+        with pytest.raises(ValueError, match="n_"):
+            collector.collect(**counts)
+    with pytest.warns(UserWarning, match="no multiple"):
+        assert collector.collect(n_step=3)["n/st"] == 4
