@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from common import machine, pathrl_command, peak_megabytes_of, print_table, resident_peak_megabytes
 
+from pathrl.replay import steps
 from pathrl.replay.transitions import ReplayBuffer, UniformSampler
 from pathrl.utils.files import Format
 from pathrl.utils.tree_files import load_tree, save_tree
@@ -26,47 +27,71 @@ PONG = [
 ]
 
 
-def fill_and_save(path):
-    """Every episode starts with four different frames and is truncated, which costs the most."""
+def episodes():
+    """Stacks, whether each ends an episode, and what it leads to. All are truncated, which costs the most."""
     frames = np.random.default_rng(0).integers(256, size=(EPISODE_STEPS + 4, 84, 84), dtype=np.uint8)
-    ring = ReplayBuffer(FRAMES, frame_stack=4)
     for step in range(FRAMES + 2 * EPISODE_STEPS):
         t = step % EPISODE_STEPS
-        last = [t == EPISODE_STEPS - 1]
-        ring.add(obs=frames[None, t : t + 4], act=[0], rew=[0], done=last, truncated=last, final_obs=frames[None, -4:])
-    batch = UniformSampler(ring, 0).sample_windows(32, 3, 0.99)
-    assert batch["obs"].shape == batch["next_obs"].shape == (32, 4, 84, 84)
+        yield frames[t : t + 4], t == EPISODE_STEPS - 1, frames[t + 1 : t + 5]
+
+
+def save_ring(path):
+    ring = ReplayBuffer(FRAMES, frame_stack=4)
+    for obs, last, following in episodes():
+        ring.add(obs=obs[None], act=[0], rew=[0], done=[last], truncated=[last], final_obs=following[None])
+    assert UniformSampler(ring, 0).sample_windows(32, 3, 0.99)["next_obs"].shape == (32, 4, 84, 84)
     full = resident_peak_megabytes()
     save_tree(path, ring.state_dict(), FILE_FORMAT)
-    print(json.dumps({"full": full, "saved": resident_peak_megabytes()}))
+    return full
 
 
-def load(path):
+def load_ring(path):
     ring = ReplayBuffer(FRAMES, frame_stack=4)
     ring.load_state_dict(load_tree(path, FILE_FORMAT))
-    assert len(ring) == FRAMES
-    print(json.dumps({}))
+    return len(ring)
+
+
+def save_steps(path):
+    buffer = steps.ReplayBuffer(FRAMES, stack_num=4, ignore_obs_next=True, save_only_last_obs=True)
+    for obs, last, following in episodes():
+        buffer.add(obs=obs, act=0, rew=0.0, terminated=False, truncated=last, obs_next=following)
+    assert buffer.sample(32)[0].obs_next.shape == (32, 4, 84, 84)
+    full = resident_peak_megabytes()
+    buffer.save_hdf5(path)
+    return full
+
+
+def load_steps(path):
+    return len(steps.ReplayBuffer.load_hdf5(path))
+
+
+def measure_store(name, save, load, path):
+    """Each half in a process of its own."""
+    (full, saving), (loaded, loading) = (
+        peak_megabytes_of([sys.executable, __file__, "--step", step.__name__, path]) for step in (save, load)
+    )
+    assert loaded == FRAMES
+    Path(path).unlink()
+    return [name, *(f"{megabytes / 1000:.2f} GB" for megabytes in (full, saving, loading)), "8 GB"]
+
+
+STORES = {"DQN's ring": (save_ring, load_ring), "A step buffer": (save_steps, load_steps)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["ring", "pong"], help="the ring needs 8 GB of memory and of disk")
+    parser.add_argument("--only", choices=["stores", "pong"], help="the stores need 8 GB of memory and of disk")
     parser.add_argument("--step", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.step:
-        {"save": fill_and_save, "load": load}[arguments.step[0]](arguments.step[1])
+        print(json.dumps(globals()[arguments.step[0]](arguments.step[1])))
         return
     print(f"{machine()}\n")
     with tempfile.TemporaryDirectory() as folder:
         if arguments.only != "pong":
-            (peaks, _), (_, loading) = (
-                peak_megabytes_of([sys.executable, __file__, "--step", step, f"{folder}/ring"])
-                for step in ("save", "load")
-            )
-            Path(folder, "ring").unlink()
-            figures = [f"{megabytes / 1000:.2f} GB" for megabytes in (peaks["full"], peaks["saved"], loading)]
-            print_table(["Full", "While saving", "While loading", "Target"], [[*figures, "8 GB"]])
-        if arguments.only != "ring":
+            rows = [measure_store(name, *halves, f"{folder}/store") for name, halves in STORES.items()]
+            print_table(["Store", "Full", "While saving", "While loading", "Target"], rows)
+        if arguments.only != "stores":
             rows = []
             for number, (config, backend, overrides) in enumerate(PONG):
                 summary, peak = peak_megabytes_of(pathrl_command(config, overrides, f"{folder}/{number}"))

@@ -1,4 +1,4 @@
-"""Measures the path buffer's speed and memory, and whether a longer run needs more memory. Linux only."""
+"""Measures the stores' memory, the path buffer's speed, and whether a longer run needs more memory. Linux only."""
 
 import tempfile
 import timeit
@@ -7,11 +7,14 @@ import tracemalloc
 import numpy as np
 from common import machine, pathrl_command, peak_megabytes_of, print_table, resident_peak_megabytes
 
+from pathrl.replay import steps as step_buffers
+from pathrl.replay.pool import FlexibleReplayPool
 from pathrl.replay.replay_buffer import ReplayBuffer
 from pathrl.utils.awr_utils import replay_buffer_to_padded_observations
 
 CAPACITY = 1_000_000
 RAW_STEP_BYTES = (17 + 6 + 1) * 4
+RAW_TRANSITION_BYTES = RAW_STEP_BYTES + 17 * 4 + 1  # with the next observation and a flag
 
 
 def store(buffer, steps, data=np.ones((1001, 17), np.float32)):  # noqa: B008
@@ -23,6 +26,31 @@ def full_buffer(capacity, shortest, longest):
     while buffer.total_count < 1.2 * capacity:
         store(buffer, generator.integers(shortest, longest + 1))
     return buffer
+
+
+def full_of_steps(buffer):
+    episode, numbers = step_buffers.ReplayBuffer(1000), np.ones(17, np.float32)
+    for t in range(1000):
+        episode.add(obs=numbers, act=numbers[:6], rew=numbers[0], done=t == 999, obs_next=numbers)
+    while len(buffer) < CAPACITY:
+        buffer.update(episode)
+    buffer.sample(1)
+    return buffer
+
+
+def full_pool():
+    shapes = {"obs": (17,), "act": (6,), "rew": (), "obs_next": (17,)}
+    fields = {name: {"shape": shape, "dtype": "float32", "default_value": 1} for name, shape in shapes.items()}
+    pool = FlexibleReplayPool(CAPACITY, fields | {"done": {"shape": (), "dtype": "bool", "default_value": 0}})
+    pool.add_samples(CAPACITY)
+    return pool
+
+
+STEP_STORES = {
+    "A step buffer": lambda: full_of_steps(step_buffers.ReplayBuffer(CAPACITY)),
+    "A prioritised one": lambda: full_of_steps(step_buffers.PrioritizedReplayBuffer(CAPACITY, 0.6, 0.4)),
+    "A pool": full_pool,
+}
 
 
 def best_seconds(function, number=1):
@@ -62,6 +90,16 @@ def main():
         before = resident_peak_megabytes(reset=True)
         buffer.save(f"{folder}/full.hdf5")
         rows.append(["Extra memory to save it", f"{resident_peak_megabytes() - before:.0f} MB", "no second copy"])
+        for name, make in STEP_STORES.items():
+            tracemalloc.start()
+            store_of_steps = make()
+            held = tracemalloc.get_traced_memory()[0]
+            tracemalloc.reset_peak()
+            store_of_steps.save_hdf5(f"{folder}/steps.hdf5")
+            saving = tracemalloc.get_traced_memory()[1] - held
+            tracemalloc.stop()
+            figures = f"{held / (CAPACITY * RAW_TRANSITION_BYTES):.2f}x; {saving / 1e6:.0f} MB"
+            rows.append([f"{name}, against its raw data; extra to save it", figures, "1.2x; no second copy"])
     small, large = store_microseconds(10_000), store_microseconds(CAPACITY)
     rows.append(["`store` of 200 steps: 10,000; 1,000,000 slots", f"{small:.0f}; {large:.0f} µs", "no growth"])
     for shortest, longest in ((999, 999), (100, 999), (10, 49), (19, 19)):

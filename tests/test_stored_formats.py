@@ -7,8 +7,10 @@ import gymnasium
 import pytest
 
 from pathrl import evaluate, load_config, load_policy, report, sweep, train
+from pathrl.replay import steps
+from pathrl.replay.pool import FlexibleReplayPool
 from pathrl.replay.replay_buffer import ReplayBuffer
-from pathrl.trainers import AwrTrainer
+from pathrl.trainers import DQN, PPO, AwrTrainer
 from support import FIXTURES
 from support.runs import rows
 
@@ -30,7 +32,7 @@ def test_policies_act_as_they_did(stored, notes, name):
 
 # Another processor may round the environment's physics differently, and then its open episode is truncated.
 @pytest.mark.filterwarnings("ignore:environments .* could not be replayed")
-@pytest.mark.parametrize("name", ["ppo", "awr"])
+@pytest.mark.parametrize("name", ["ppo", "awr", "dqn", "dqn_compiled"])
 def test_runs_evaluate_and_extend(stored, name):
     run, before = stored / name, rows(stored / name)
     assert evaluate(run, checkpoint="best")["return_mean"] == pytest.approx(before[-1]["eval/return"], rel=1e-3)
@@ -65,3 +67,29 @@ def test_a_path_buffer_opens(stored):
     paths = [(p.observations["frame"].tolist(), p.actions.tolist(), p.terminated) for p in buffer.paths()]
     assert paths == [([[3, 3]] * 4, [0, 1, 2], True), ([[1, 1]] * 2, [0], False)]
     assert (buffer.buffer_head, buffer.buffer_tail, buffer.total_count) == (1, 3, 9)
+
+
+def test_the_objects_open_with_their_buffers(stored):
+    dqn, ppo = DQN.load(stored / "dqn_model"), PPO.load(stored / "ppo_model")
+    values = {name: model([[1, 1, 1, 1]])[1].item() for name, model in {"dqn_model": dqn, "ppo_model": ppo}.items()}
+    assert values == pytest.approx(json.loads((stored / "model_values.json").read_text()), rel=1e-4)
+    assert (dqn.explore_rate(), len(dqn.buffer), ppo.num_timesteps, ppo.buffer.data["adv"].shape) == (
+        0.5,
+        20,
+        32,
+        (8, 1),
+    )
+    assert len(set(dqn.sampler(50, beta=1)["w"])) > 1
+
+
+def test_a_step_buffer_and_a_pool_open(stored):
+    buffer, pool = (
+        steps.ReplayBuffer.load_hdf5(stored / "step_buffer.hdf5"),
+        FlexibleReplayPool.load_hdf5(stored / "pool.hdf5"),
+    )
+    batch = buffer[:]
+    assert (batch.obs_next.tolist(), batch.info["a/b"][-1]) == ([1, 2, 12, 3], "step 3")
+    assert batch.weight == pytest.approx([1, 0.5, 0.25, 1])
+    assert buffer.add(obs=[4], act=[0], rew=[1], done=[True]) == (2, 1.5)
+    pool.add_sample()
+    assert pool.last_n_batch(3)["x"].ravel().tolist() == [2, 3, 7]
