@@ -6,7 +6,13 @@ from functools import partial
 
 from common import PEERS, install_peers, machine, print_table, run, take_turns, verdict
 
-TARGETS = {"add one step": 3, "sample 256": 2, "add, prioritised": 2, "sample and update, prioritised": 2}
+TARGETS = {
+    "add one step": 3,
+    "sample 256": 2,
+    "add, prioritised": 2,
+    "sample and update, prioritised": 2,
+    "the same, skewed errors": None,
+}
 
 
 def timer(python, library, folder, environment):

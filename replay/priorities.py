@@ -7,8 +7,11 @@ import numpy as np
 
 from ..utils.errors import InputError
 from ..utils.trees import Tree
+from .drawing import uniform_rows
 from .sum_tree import SumTree
 from .windows import priorities_of, require_finite_errors
+
+_LEAST_SHARE_KEPT = 1 / 16
 
 
 class Priorities:
@@ -36,6 +39,21 @@ class Priorities:
                 require_finite_errors(errors)
             self.tree.assign(rows.ravel(), priorities**self.alpha)
             self.largest, self.smallest = max(self.largest, largest), min(self.smallest, float(priorities.min()))
+
+    def draw(self, generator: np.random.Generator, count: int) -> np.ndarray:
+        """`count` rows, with replacement, in proportion to their leaves.
+
+        While the mean leaf is near the largest, it is cheaper to draw rows evenly and keep each with a chance that
+        follows its leaf (Lipowski and Lipowska, 2012) than to walk the tree. Both are exact.
+        """
+        filled, ceiling = min(self._seen, len(self.tree)), max(self.largest**self.alpha * (1 + 1e-9), self.tree.ceiling)
+        share = self.tree.total / (ceiling * max(filled, 1))
+        if share < _LEAST_SHARE_KEPT:
+            return self.tree.draw(generator, count)
+        fractions = generator.random((2, int((count + 3 * count**0.5) / share)))
+        rows = uniform_rows(fractions[0], filled)
+        kept = rows[fractions[1] * ceiling < self.tree.leaves.take(rows)]
+        return kept[:count] if len(kept) >= count else np.append(kept, self.draw(generator, count - len(kept)))
 
     def clear(self) -> None:
         self.tree, self._seen = SumTree(len(self.tree)), 0

@@ -146,7 +146,7 @@ class PriorSampler(UniformSampler):
         self._priorities.update(self._last_rows(), np.asarray(w, np.float64))
 
     def _draw(self, n: int) -> np.ndarray:
-        return self._weight_tree.draw(self._generator, n)
+        return self._priorities.draw(self._generator, n)
 
     def _chances(self, rows: np.ndarray) -> np.ndarray:
         return self._weight_tree[rows]

@@ -20,6 +20,8 @@ class SumTree:
     def __init__(self, capacity: int) -> None:
         require_memory(capacity, 9)
         self._capacity, self._levels = capacity, []
+        self.ceiling = 0.0
+        """The largest weight that indexing has set."""
         while capacity > _LARGEST_TOP:
             capacity = -(-capacity // _WIDTH)
             self._levels.append(np.zeros(capacity * _WIDTH))
@@ -44,6 +46,7 @@ class SumTree:
         weights = np.asarray(weights, np.float64)
         if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
             raise ValueError(f"the priority {weights[bad].flat[0]} is not allowed; use finite numbers, at least 0")
+        self.ceiling = float(weights.max(initial=self.ceiling))
         self.assign(np.arange(self._capacity)[index].reshape(-1), weights.reshape(-1))
 
     def assign(self, indices: np.ndarray, weights: Any) -> None:

@@ -15,7 +15,7 @@ ALPHA, BETA = 0.6, 0.4
 generator = np.random.default_rng(0)
 OBS, ACT = generator.random((CAPACITY + 1, 17), np.float32), generator.random((CAPACITY, 6), np.float32)
 REW, DONE = generator.random(CAPACITY), np.arange(1, CAPACITY + 1) % EPISODE == 0
-ERRORS = generator.random((64, BATCH))
+EVEN_ERRORS, SKEWED_ERRORS = generator.random((64, BATCH)), generator.lognormal(0, 2, (64, BATCH))
 
 
 def pathrl_calls(prioritized):
@@ -116,17 +116,19 @@ def measure(make_calls, prioritized):
     def add_some():
         for step in some:
             add(*step)
-        sample(ERRORS[0])  # so that whatever was put off is counted
+        sample(EVEN_ERRORS[0])  # so that whatever was put off is counted
 
-    return microseconds(add_some, len(some)), microseconds(lambda: [sample(x) for x in ERRORS], len(ERRORS))
+    def sample_some(errors):
+        return microseconds(lambda: [sample(x) for x in errors], len(errors))
+
+    figures = [microseconds(add_some, len(some)), sample_some(EVEN_ERRORS)]
+    return [*figures, sample_some(SKEWED_ERRORS)] if prioritized else figures
 
 
 def main():
-    make_calls = {"pathrl": pathrl_calls, "pool": pool_calls, "cpprb": cpprb_calls, "tianshou": tianshou_calls}[
-        sys.argv[1]
-    ]
-    plain = measure(make_calls, False)
-    print(json.dumps([*plain, *(() if make_calls is pool_calls else measure(make_calls, True))]))
+    libraries = {"pathrl": pathrl_calls, "pool": pool_calls, "cpprb": cpprb_calls, "tianshou": tianshou_calls}
+    make_calls = libraries[sys.argv[1]]
+    print(json.dumps(measure(make_calls, False) + ([] if make_calls is pool_calls else measure(make_calls, True))))
 
 
 if __name__ == "__main__":

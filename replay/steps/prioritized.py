@@ -69,7 +69,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         return batch
 
     def _draw(self, generator: np.random.Generator, count: int, picky: bool) -> np.ndarray:
-        return self._priorities.tree.draw(generator, count)
+        return self._priorities.draw(generator, count)
 
     def _chances(self, slots: np.ndarray) -> np.ndarray:
         return self._priorities.tree[slots]

@@ -217,7 +217,7 @@ def test_paths_feed_the_padding_and_the_path_buffer(ignore):
     assert to_batch(paths).truncated.any(axis=1).tolist() == [False, True, False]
 
 
-@pytest.mark.parametrize("priorities", [[3], [1, 2, 5], [1, 2, 5, 8]])
+@pytest.mark.parametrize("priorities", [[3], [1, 2, 5], [1, 2, 5, 8], [90] + [1] * 40])
 def test_draws_follow_priorities_in_a_full_buffer(priorities):
     buffer = filled(PrioritizedReplayBuffer(len(priorities), 1, 1, seed=0), *priorities)
     buffer.update_weight(np.arange(len(priorities)), np.negative(priorities))
