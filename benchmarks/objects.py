@@ -58,7 +58,7 @@ def time_object(algorithm, folder, environment):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5, help="runs of each contender; the median is reported")
+    parser.add_argument("--repeats", type=int, default=3, help="runs of each contender; the median is reported")
     parser.add_argument("--learn", choices=SETTINGS, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.learn:

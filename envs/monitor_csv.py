@@ -48,6 +48,7 @@ class CsvWriter:
             self._file = path.open("a+b")
         except OSError as error:
             raise InputError(f"cannot write to {path}: {error.strerror}; choose another root_dir or prefix") from error
+        weakref.finalize(self, self._file.close).atexit = False  # a monitor is often dropped without being closed
         status = os.fstat(self._file.fileno())
         self._identity = status.st_dev, status.st_ino
         try:

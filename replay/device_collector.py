@@ -10,11 +10,12 @@ import jax.numpy as jnp
 from ..envs.pure import CompiledEnv
 from ..utils.arrays import Array
 from ..utils.errors import InputError
-from ..utils.pytrees import tree_where
+from ..utils.pytrees import tree_bytes, tree_where
 from ..utils.trees import Tree
 from . import device_buffer
 from .batch import PathBatch, batch_shape
 from .device_buffer import Transitions
+from .storage import require_memory
 
 Act = Callable[[Tree, Array], Array]
 """From observations `[N, ...]` and noise `[N, ...]` to actions in the policy's units."""
@@ -107,6 +108,12 @@ class DeviceCollector:
     def init(self, key: Array) -> CollectorState:
         key, keys = draw_keys(key, self.num_envs)
         return CollectorState(Lanes.starting(*jax.vmap(self.env.reset)(keys)), key, None)
+
+    def _require_room_for(self, slots: int, observations_each: int) -> None:
+        """Of the host's memory, where every checkpoint takes the buffer."""
+        spaces = self.env.spaces
+        step = observations_each * tree_bytes(spaces.blank_observations()) + tree_bytes(spaces.action.blank_actions())
+        require_memory(slots, step + 5)  # a reward and its flags
 
     def end_paths(self, buffer: Tree) -> Tree:
         """Truncates the buffer's open episodes."""
@@ -230,6 +237,7 @@ class DevicePathCollector(DeviceBatchCollector):
                 f"{num_envs} environments; raise it to at least {least * num_envs}, or lower num_envs or "
                 "max_episode_steps"
             )
+        self._require_room_for(self._lane_size * num_envs, 1)
         self.batch_steps = buffer_size if keep else self.most_steps
         self._rows = batch_shape(self.batch_steps, self._limit, padded) if padded else None
 

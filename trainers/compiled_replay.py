@@ -41,6 +41,7 @@ class CompiledReplay(DeviceCollector):
     ) -> None:
         super().__init__(env, num_envs, algorithm.policy.distribution.draw_noise)
         replay.require_room(num_envs)
+        self._require_room_for(replay.buffer_size, 2)
         if replay.frame_stack > 1:
             raise InputError(f"agent.frame_stack={replay.frame_stack} is only for host environments; set it to 1")
         self._algorithm, self._replay, self._steps = algorithm, replay, ReplaySteps(config, algorithm, replay)

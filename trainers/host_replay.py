@@ -65,9 +65,10 @@ class ReplayLearner(HostLearner[TransitionCollector]):
             if early is not None and step == collector.steps:
                 self.sampler.skip(self._call_size)
                 self._accept(early)
-            elif collector.steps >= replay.warmup_steps:
+            else:
                 plan.clear()
-                self._learn(update, goal)
+                if collector.steps >= replay.warmup_steps:
+                    self._learn(update, goal)
             if collector.steps >= goal.step or not collector.rounds % rounds_per_row:
                 row = episode_metrics("train", collector.take_episodes()) | self._checked_metrics()
                 self._sums, self._summed = self._steps.no_sums, 0
@@ -98,9 +99,8 @@ class ReplayLearner(HostLearner[TransitionCollector]):
         replay, fraction, following = self._replay, self.steps / goal.schedule_steps, self._envs.observations
         beta = replay.sampling(self._host_config, fraction).beta
         self.collector.store()
-        for new_steps in counted_last(self.steps - self._learned_step, replay.gradient_steps).reshape(
-            -1, self._steps_per_call
-        ):
+        counted = counted_last(self.steps - self._learned_step, replay.gradient_steps)
+        for new_steps in counted.reshape(-1, self._steps_per_call):
             windows = self.sampler.sample_windows(self._call_size, replay.multi_step, self._gamma, beta, following)
             (given,) = self._steps.given(windows, new_steps, np.array([fraction]))
             self._accept(update(self._settings, self.state, given, self._sums))

@@ -1,5 +1,6 @@
 """Values that change over a run."""
 
+import abc
 import dataclasses
 import math
 import numbers
@@ -35,14 +36,14 @@ def decay(schedule: Schedule, fraction: Array, final: Array = 0.0) -> Array:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Scheduler(Settings):
+class Scheduler(Settings, abc.ABC):
     """Call it to get the value for its model's counters. Two with the same settings are equal."""
 
     kind: ClassVar[Ramp]
     _counters: ClassVar[Any] = None
 
-    def __call__(self) -> float:
-        raise NotImplementedError("use a ConstantScheduler, a LinearScheduler or an ExponentialScheduler")
+    @abc.abstractmethod
+    def __call__(self) -> float: ...
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Scheduler) and self.get_config() == other.get_config()

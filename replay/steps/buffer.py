@@ -44,6 +44,7 @@ class ReplayBuffer(SlotReader):
     """
 
     _KINDS: ClassVar[dict[str, type["ReplayBuffer"]]] = {}
+    _answers_in_scalars = True
 
     def __init__(
         self,
@@ -113,8 +114,6 @@ class ReplayBuffer(SlotReader):
             return results[0][2], results[0][1]
         slots, rewards, lengths, starts = map(np.array, zip(*results, strict=True))
         return (lengths, rewards) if field_form else (slots, rewards, lengths, starts)
-
-    _answers_in_scalars = True
 
     def _rings_for(self, ids: Any) -> "Sequence[ReplayBuffer] | None":
         if ids is not None and np.ravel(ids).tolist() != [0]:
@@ -239,9 +238,7 @@ class ReplayBuffer(SlotReader):
         """Replaces `path` only once the new file is whole. Objects that are not plain values need `allow_pickle`."""
         from ..hdf5 import save_hdf5  # h5py is slow to import
 
-        if self.maxsize != self._columns.capacity:
-            raise InputError("this buffer is part of a manager; save the manager, or update() a new buffer from it")
-        state = {"buffer": self._state(), **self._columns.state_dict()}
+        state = {"buffer": self._state(), **self._columns.state_dict(self._offset, self._offset + self.maxsize)}
         save_hdf5(path, state, FILE_FORMAT, compression, allow_pickle)
 
     @classmethod

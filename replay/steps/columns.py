@@ -46,9 +46,10 @@ class Columns:
         if len(self.marks) < self.capacity:
             self.marks = np.zeros(self.capacity, np.uint8)
 
-    def state_dict(self) -> dict[str, Tree]:
-        finals = {slot: as_dicts(final) for slot, final in self.finals.items()}
-        return {"fields": as_dicts(self.fields), "marks": self.marks, "finals": finals}
+    def state_dict(self, start: int, stop: int) -> dict[str, Tree]:
+        """Views of those slots."""
+        finals = {slot - start: as_dicts(final) for slot, final in self.finals.items() if start <= slot < stop}
+        return {"fields": as_dicts(self.fields[start:stop]), "marks": self.marks[start:stop], "finals": finals}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.top.update(vars(_as_batches(state["fields"])))

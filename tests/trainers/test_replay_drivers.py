@@ -164,6 +164,7 @@ def test_callbacks_get_each_row_and_bad_settings_leave_no_trace(tmp_path):
         ({"env": "Pendulum-v1"}, None, "Discrete actions"),
         ({"agent.frame_stack": 3}, None, "first or last axis is 3 long"),
         ({"agent.frame_stack": 2}, cue, "only for host"),
+        ({"agent.buffer_size": 1e9, "env": "Breakout-MinAtar", "env_backend": "gymnax"}, None, "3,209.0 GB"),
         ({"agent.buffer_size": 3}, cue, "at least 8"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -251,6 +251,7 @@ def test_a_composite_buffer_survives_a_file():
     twin = copy.deepcopy(loaded)
     twin.buffers[2].add(obs=5, act=0, rew=0, done=False, info={"late": 1})
     assert (twin.obs[3], twin.info.late[3], loaded.obs[3]) == (5, 1, 0)
+    assert reloaded(twin.buffers[2]).obs.tolist() == [5, 0]
 
 
 class Trap:
