@@ -30,6 +30,13 @@ class Episode(NamedTuple):
     info: dict[str, float]
 
 
+def first_non_finite(per_env: Tree, num_envs: int) -> int | None:
+    """The first environment whose row of `per_env [N, ...]` holds a NaN or an infinity."""
+    if all_finite(per_env):
+        return None
+    return next(index for index in range(num_envs) if not all_finite(tree_take(per_env, index)))
+
+
 def non_finite_step(what: str, env: int, episode_step: int, when: str) -> RunError:
     return RunError(
         f"environment {env} gave a non-finite {what} at step {episode_step} of its episode ({when} of the run)"
@@ -133,9 +140,8 @@ class Collector(abc.ABC):
         self._noise = self._draw_noise(generator, (self._tape_length, self.envs.num_envs))
 
     def _require_finite(self, what: str, per_env: Tree) -> None:
-        for index in () if all_finite(per_env) else range(self.envs.num_envs):
-            if not all_finite(tree_take(per_env, index)):
-                raise self._non_finite(what, index)
+        if (index := first_non_finite(per_env, self.envs.num_envs)) is not None:
+            raise self._non_finite(what, index)
 
     def _non_finite(self, what: str, index: int) -> RunError:
         return non_finite_step(what, index, self._open_length(index), f"step {self.steps}")

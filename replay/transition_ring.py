@@ -37,7 +37,7 @@ class ReplayBuffer:
         self.size = whole_number("size", size, least=1)
         self.frame_stack = whole_number("frame_stack", frame_stack, least=1, most=MOST_FRAMES)
         self.data: dict[str, Tree] = {}
-        self.slots = self.n_envs = self.filled = self.head = 0
+        self.slots = self.n_envs = 0
         self.added = 0
         """Slots written so far."""
         self._example: dict[str, Tree] = {}
@@ -46,6 +46,15 @@ class ReplayBuffer:
 
     def __len__(self) -> int:
         return self.filled * self.n_envs
+
+    @property
+    def filled(self) -> int:
+        return min(self.added, self.slots)
+
+    @property
+    def head(self) -> int:
+        """The next slot to write."""
+        return self.added % max(self.slots, 1)
 
     @property
     def isfull(self) -> bool:
@@ -119,7 +128,7 @@ class ReplayBuffer:
                 tree_assign(ring, ring_slots(head, count, slots), steps[key])
         for (t, env), observation in finals.items():
             self._finals[(head + t) % slots * n_envs + env] = tree_copy(observation)
-        self.head, self.filled, self.added = (head + count) % slots, min(self.filled + count, slots), self.added + count
+        self.added += count
 
     def _forget(self, head: int, count: int) -> None:
         for table in (self._finals, self._stacks and self._stacks.openings):
@@ -249,12 +258,10 @@ class ReplayBuffer:
         if not state["example"]:
             return
         self.allocate(state["example"])
-        self.added = state["added"]
-        self.head = self.added % self.slots
-        self.filled, pieces = 0, state["data"]
+        self.added, pieces, stop = state["added"], state["data"], 0
         while pieces:
-            start, self.filled = self.filled, self.filled + len(tree_leaves(pieces[0])[0])
-            tree_assign(self.data, slice(start, self.filled), pieces.pop(0))
+            start, stop = stop, stop + len(tree_leaves(pieces[0])[0])
+            tree_assign(self.data, slice(start, stop), pieces.pop(0))
         finals = state["finals"]
         self._finals = {row: tree_take(finals["observations"], k) for k, row in enumerate(finals["rows"].tolist())}
         if self._stacks is not None:

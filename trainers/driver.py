@@ -1,5 +1,6 @@
 """What the training loop needs from a driver, and what both drivers do alike."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -7,6 +8,7 @@ import jax
 import numpy as np
 
 from ..envs.spaces import Spaces
+from ..utils.arrays import Array
 from ..utils.errors import InputError, RunError
 from ..utils.pytrees import from_named, named_shapes
 from ..utils.trees import Tree, all_finite
@@ -79,8 +81,13 @@ def saved_learner(saved: Mapping[str, Any], like: Tree, num_envs: int, spaces: S
     return from_named(like, saved["learner"])
 
 
-def finite_state(state: Tree) -> bool:
-    return all(all_finite(np.asarray(leaf)) for leaf in jax.tree.leaves(state))
+def checked_metrics(metrics: Mapping[str, Array], state: Tree, update: int, step: int) -> Row:
+    """`metrics` as Python numbers. RunError if one of them, or anything in `state`, is not finite."""
+    row = {name: np.asarray(value).item() for name, value in metrics.items()}
+    broken = [name for name, value in row.items() if not math.isfinite(value)]
+    if broken or not all(all_finite(np.asarray(leaf)) for leaf in jax.tree.leaves(state)):
+        raise diverged(update, step, broken)
+    return row
 
 
 def diverged(update: int, step: int, broken_metrics: Iterable[str]) -> RunError:

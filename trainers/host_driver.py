@@ -1,6 +1,5 @@
 """Runs any `Algorithm` on environments that Python steps."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from ..replay.transition_collector import TransitionCollector
 from ..replay.transition_ring import ReplayBuffer
 from ..utils.errors import RunError
 from .algorithm import AgentConfig, Algorithm, Paths, Progress, Rollouts
-from .driver import Advance, Goal, Row, diverged, finite_state
+from .driver import Advance, Goal, Row, checked_metrics
 from .evaluation import episode_metrics, run_episodes
 from .host_learner import HostLearner, HostPrograms
 from .host_replay import ReplayLearner
@@ -37,10 +36,7 @@ class BatchLearner(HostLearner[BatchCollector]):
         batch, new_steps = self.collector.take_batch()
         progress = Progress(np.int32(new_steps), np.float32(fraction))
         state, device_metrics, _ = self.programs.update.result()(self._config, self.state, batch, progress)
-        metrics = {name: np.asarray(value).item() for name, value in device_metrics.items()}
-        broken = [name for name, value in metrics.items() if not math.isfinite(value)]
-        if broken or not finite_state(state):
-            raise diverged(self.updates + 1, self.steps, broken)
+        metrics = checked_metrics(device_metrics, state, self.updates + 1, self.steps)
         self.state = state
         self.updates += 1
         return episode_metrics("train", self.collector.take_episodes()) | metrics

@@ -1,6 +1,5 @@
 """Learns from a transition ring, on environments that Python steps."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,7 +12,7 @@ from ..utils.packing import Packed
 from ..utils.seeding import Stream, stream_generator
 from ..utils.trees import Tree, all_finite
 from .algorithm import AgentConfig, Algorithm, Replay, as_arrays
-from .driver import Advance, Goal, Row, diverged, finite_state
+from .driver import Advance, Goal, Row, checked_metrics, diverged
 from .evaluation import episode_metrics
 from .host_learner import HostLearner, HostPrograms
 from .replay_steps import HostSteps, counted_last
@@ -117,11 +116,7 @@ class ReplayLearner(HostLearner[TransitionCollector]):
 
     def _checked_metrics(self) -> Row:
         row = self._steps.row(np.asarray(self._sums), self._summed) if self._summed else {}
-        metrics = {name: np.asarray(value).item() for name, value in row.items()}
-        broken = [name for name, value in metrics.items() if not math.isfinite(value)]
-        if broken or not finite_state(self._on_host()):
-            raise diverged(self.updates, self.steps, broken)
-        return metrics
+        return checked_metrics(row, self._on_host(), self.updates, self.steps)
 
     def state_dict(self) -> dict[str, Tree]:
         unlogged = {"sums": np.asarray(self._sums), "summed": self._summed, "learned_step": self._learned_step}

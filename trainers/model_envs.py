@@ -11,7 +11,7 @@ from ..envs.gymnasium_vector import is_vector_env
 from ..envs.make import factory_for_id
 from ..envs.spaces import Spaces, read_spaces
 from ..envs.vec_env import VecEnv
-from ..replay.collector import Episode, non_finite_step
+from ..replay.collector import Episode, first_non_finite, non_finite_step
 from ..utils.errors import InputError
 from ..utils.trees import Tree, all_finite, tree_assign, tree_take
 
@@ -109,6 +109,5 @@ class Stepper:
         return Stretch(steps, finals, observations)
 
     def _require_finite(self, what: str, per_env: Tree) -> None:
-        for env in () if all_finite(per_env) else range(len(self._env)):
-            if not all_finite(tree_take(per_env, env)):
-                raise non_finite_step(what, env, self._taken - self._starts[env], f"vector step {self._taken}")
+        if (env := first_non_finite(per_env, len(self._env))) is not None:
+            raise non_finite_step(what, env, self._taken - self._starts[env], f"vector step {self._taken}")

@@ -17,7 +17,7 @@ from . import ppo
 from .actor_critic import ActorCritic
 from .algorithm import Algorithm
 from .compilation import jit_for
-from .driver import diverged, finite_state
+from .driver import checked_metrics
 from .model import Model
 from .model_envs import ModelError, Stretch
 from .model_parts import Agent, variables_of
@@ -203,10 +203,7 @@ class PPO(Model):
         steps = ppo.Minibatch(data["obs"], actions, data["logp"], data["val"], data["adv"] + data["val"], data["adv"])
         state, metrics = self._descend(config, self._held, steps)
         metrics = jax.tree.map(np.asarray, metrics)
-        if not finite_state((state, metrics)):
-            raise diverged(
-                self.num_epochs + 1, self.num_timesteps, [k for k, v in metrics.items() if not np.isfinite(v)]
-            )
+        checked_metrics(metrics, state, self.num_epochs + 1, self.num_timesteps)
         self._held, taken = state, int(metrics["train/gradient_steps"])
         self.num_epochs += 1
         self.num_gradsteps += taken
