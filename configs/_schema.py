@@ -27,13 +27,24 @@ class RunSettings(Settings):
     num_envs: int = setting(1, "Environments stepped together.", least=1, most=2**16)
     env_workers: int = setting(0, "Processes to spread slow environments over; 0 for none.", least=0, most=1024)
     seed: int = setting(0, "Decides the whole run.", least=0)
-    total_steps: int = setting(1_000_000, "Train until the first update at or past this step.", least=1)
+    total_steps: int = setting(1_000_000, "Train until the first update at or past this step.", least=0)
     schedule_steps: int | None = setting(None, "Where schedules end; by default the first `total_steps`.", least=1)
     eval_every: int = setting(50_000, "Steps between evaluations; 0 for only the final one.", least=0)
     eval_episodes: int = setting(10, "Episodes in an evaluation.", least=1, most=10**6)
     checkpoint_every: int = setting(100_000, "Steps between checkpoints; 0 for only the final one.", least=0)
     video: bool = setting(False, "Record an episode of the final policy in the run's videos/.")
     device: Literal["auto", "cpu", "gpu"] = setting("auto", "Where to learn; `auto` keeps small host runs on the CPU.")
+    dataset: str | None = setting(None, "Logged episodes to learn from: a file, a directory or a Minari id.")
+    offline_updates: int = setting(0, "Updates on `dataset` alone, before the first step.", least=0, most=10**9)
+    offline_eval_every: int = setting(10, "Offline updates between evaluations and checkpoints; 0 for none.", least=0)
+    dataset_keep_steps: int | None = setting(
+        None, "The logged paths leave the buffer evenly, the last by this step; by default they stay.", least=0
+    )
+    dataset_slots: int = setting(
+        200_000, "The most logged states in one update; a larger dataset is sampled anew for each.", least=2, most=2**30
+    )
+    init_from: str | None = setting(None, "A run's directory, whose latest policy this run starts from.")
+    actors: int = setting(0, "Ray actors that collect while this process learns; 0 for none.", least=0, most=10_000)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

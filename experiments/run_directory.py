@@ -107,6 +107,11 @@ class RunDirectory:
             else None
         )
 
+    def summary_if_done(self, config: Config) -> dict[str, Any] | None:
+        """The summary of a run that `config` would not extend."""
+        summary = self.summary_if_reached(config.total_steps)
+        return summary if summary and summary.get("offline_updates", 0) >= config.offline_updates else None
+
     def require_same_run(self, config: Config, ignore: tuple[str, ...] = ()) -> None:
         """InputError unless the directory holds no run, or one that `config` resumes or extends."""
         with _refusing_unwritable(self.path):

@@ -62,7 +62,7 @@ def train(
     directory = None if workdir is None else RunDirectory(workdir)
     if directory is not None:
         directory.require_same_run(config, ignored)
-        summary = directory.summary_if_reached(config.total_steps)
+        summary = directory.summary_if_done(config)
         if summary and directory.checkpoints.path("latest").exists():
             say(f"{directory.path} is already at step {summary['steps']:,}; raise total_steps to extend it")
             result = Result(directory.path, summary, directory.checkpoints.load_policy("latest")[0])

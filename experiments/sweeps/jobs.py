@@ -47,7 +47,7 @@ class Job(NamedTuple):
 
     def mark_failed(self, member: Member, message: str) -> None:
         """Unless the member got to its end before the job failed."""
-        if not self.directory(member).summary_if_reached(member.config.total_steps):
+        if not self.directory(member).summary_if_done(member.config):
             self.directory(member).mark_failed(member.config, message)
 
 

@@ -92,7 +92,7 @@ def _members(sweeper: Sweeper, trial: Mapping[str, Any], seeds: Sequence[int]) -
 
 def _score(directory: SweepDirectory, members: Sequence[Member]) -> float:
     """The worst there is if a seed failed, so that the search moves away from settings that diverge."""
-    summaries = [directory.run_of(member).summary_if_reached(member.config.total_steps) for member in members]
+    summaries = [directory.run_of(member).summary_if_done(member.config) for member in members]
     returns = [summary["eval_return"] for summary in summaries if summary]
     return float(interquartile_mean(returns)) if members and len(returns) == len(members) else -math.inf
 

@@ -109,7 +109,7 @@ class Sweeper:
         directory = self._directory
         for member in members:
             directory.run_of(member).require_same_run(member.config, self._ignored)
-        left = [x for x in members if not directory.run_of(x).summary_if_reached(x.config.total_steps)]
+        left = [x for x in members if not directory.run_of(x).summary_if_done(x.config)]
         directory.members |= {member.name: member.settings for member in members}
         here, pooled = self._plan(left)
         directory.write()

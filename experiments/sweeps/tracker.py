@@ -30,7 +30,7 @@ class Tracker:
     def announce(self, job: Job) -> None:
         for member in job.members:
             run = job.directory(member)
-            if summary := run.summary_if_reached(member.config.total_steps):
+            if summary := run.summary_if_done(member.config):
                 self.update({member.name: summary["steps"]})
                 if len(self._totals) <= _MOST_ANNOUNCED:
                     say(f"finished {member.name} with evaluation return {summary['eval_return']:.6g}")
