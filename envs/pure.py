@@ -82,9 +82,11 @@ class CompiledEnv:
 
     def step(self, key: Array, state: dict[str, Array], action: Array, steps_before: Array) -> Outcome:
         """`action` is in the policy's units, and `steps_before` is the length of the episode so far."""
-        after, observation, reward, terminated, truncated, *rest = self._step(
-            key, self._unpack(state), self._to_env(action[None])[0]
-        )
+        return self.step_in_own_units(key, state, self._to_env(action[None])[0], steps_before)
+
+    def step_in_own_units(self, key: Array, state: dict[str, Array], action: Array, steps_before: Array) -> Outcome:
+        """As `step`, for an action that is already in the action space."""
+        after, observation, reward, terminated, truncated, *rest = self._step(key, self._unpack(state), action)
         terminated, truncated = _scalar("terminated", terminated) != 0, _scalar("truncated", truncated) != 0
         if self.time_limit is not None:
             truncated |= steps_before + 1 >= self.time_limit
