@@ -62,12 +62,23 @@ def _encode(name: str, objects: np.ndarray, allow_pickle: bool) -> tuple[str, np
     return encoding, np.frombuffer(data, np.uint8)
 
 
+def member(group: h5py.Group, name: str) -> h5py.Group | h5py.Dataset:
+    """`group[name]`, or ValueError if it lies in another file. Links are not followed, since that opens the file."""
+    parts = name.strip("/").encode().split(b"/")
+    for depth in range(1, len(parts) + 1):
+        link = b"/".join(parts[:depth])
+        if group.id.links.exists(link) and group.id.links.get_info(link).type != h5py.h5l.TYPE_HARD:
+            raise ValueError(f"{name} points into another file, or is a link that may")
+    node = group[name]
+    if isinstance(node, h5py.Dataset) and (node.external or node.is_virtual):
+        raise ValueError(f"{name} points into another file")
+    return node
+
+
 def _read_array(file: h5py.File, name: str, allow_pickle: bool) -> np.ndarray:
-    dataset = file[name]
+    dataset = member(file, name)
     if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind not in "biufc":
         raise ValueError(f"{name} is not an array of numbers")
-    if dataset.file != file or dataset.external or dataset.is_virtual:
-        raise ValueError(f"{name} points into another file")
     require_memory(dataset.size, dataset.dtype.itemsize)
     encoding = dataset.attrs.get("objects")
     if encoding is None:

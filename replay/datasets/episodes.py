@@ -1,0 +1,196 @@
+"""Cuts logged rows into paths. Every reader ends here, so the rules about an episode's last step are written once."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from ...utils.arrays import as_floating
+from ...utils.errors import InputError
+from ...utils.trees import Tree, tree_leaves, tree_map
+from .columns import Column, blocks, check_numbers, check_scalars, first_row, named_leaves, require_room
+
+
+class Rows(NamedTuple):
+    """N logged steps. `observations` has one more row for each episode that is `closed`."""
+
+    observations: Tree
+    actions: Column
+    rewards: Column
+    next_observations: Tree = None
+
+
+class Ends(NamedTuple):
+    """For each episode: the row after its last, whether it terminated, and whether its final observation follows."""
+
+    stops: np.ndarray
+    terminated: np.ndarray
+    closed: np.ndarray | bool = False
+
+
+class Episodes(NamedTuple):
+    """The columns of a `Dataset`. `dropped [episodes]` counts the rows left out of each episode, or just before it."""
+
+    observations: Tree
+    actions: np.ndarray
+    rewards: np.ndarray
+    lengths: np.ndarray
+    terminated: np.ndarray
+    returns: np.ndarray
+    dropped: np.ndarray
+
+
+def count_rows(rows: Rows, finals: int = 0) -> int:
+    """N, once the shapes are found to agree and to fit in memory. Reads no data."""
+    check_scalars("rewards", rows.rewards)
+    count = rows.rewards.shape[0]
+    if not count:
+        raise InputError("there are no steps; log at least one episode")
+    if isinstance(rows.actions, dict | tuple):
+        raise InputError("the actions are nested; store one array of Discrete or Box actions")
+    check_numbers("actions", rows.actions, count, "rewards has")
+    because = f"{count:,} rewards and {finals:,} final observations need" if finals else "rewards has"
+    check_numbers("observations", rows.observations, count + finals, because)
+    if rows.next_observations is not None:
+        check_numbers("next_observations", rows.next_observations, count, because)
+        own, following = (
+            {key: leaf.shape[1:] for key, leaf in named_leaves("", tree)}
+            for tree in (rows.observations, rows.next_observations)
+        )
+        if own != following:
+            raise InputError(
+                f"next_observations has rows {_shapes(following)}, but observations has {_shapes(own)}; make them agree"
+            )
+    require_room(rows[:3])
+    return count
+
+
+def _shapes(shapes: dict[str, tuple[int, ...]]) -> str:
+    return ", ".join(f"{key[1:]} {shape}".strip() for key, shape in shapes.items())
+
+
+def cut(rows: Rows, ends: Ends, source: str | None = None) -> Episodes:
+    """Without its final observation, a truncated episode loses its last row and a terminated one repeats its state.
+
+    With a `source` to name in the warning, episodes are also cut where `next_observations` does not lead to the
+    next row. Arrays in memory that need no change are taken over, not copied.
+    """
+    closed = np.broadcast_to(ends.closed, ends.stops.shape)
+    count = count_rows(rows, int(closed.sum()))
+    has_next = rows.next_observations is not None
+    if has_next and source is not None:
+        ends = _cut_at_jumps(rows, ends, source)
+        closed = np.zeros(len(ends.stops), bool)
+    stops, state_stops = ends.stops, ends.stops + np.cumsum(closed)
+    logged = np.diff(stops, prepend=0)
+    shortened = ~(closed | ends.terminated | has_next)
+    lengths = logged - shortened
+    if not (kept := lengths > 0).any():
+        raise InputError("no step has a next observation; log longer episodes, or their next observations")
+
+    step_copies, state_copies = np.ones(count, np.uint8), np.ones(state_stops[-1], np.uint8)
+    step_copies[stops[shortened] - 1] = 0
+    state_copies[state_stops[~closed & ~shortened] - 1] = 2
+    state_copies[state_stops[~kept] - 1] = 0
+
+    names = {id(leaf): name for name, leaf in named_leaves("observations", rows.observations)}
+    observations = tree_map(lambda x: _repeated(names[id(x)], x, state_copies, state_stops), rows.observations)
+    if has_next:
+        _write_finals(observations, rows.next_observations, stops)
+    rewards = as_floating(_repeated("rewards", rows.rewards, None, stops).reshape(-1))
+    returns = _sums(rewards, stops)
+    if shortened.any():
+        rewards = rewards[step_copies.view(bool)]
+    actions = _repeated("actions", rows.actions, step_copies, stops)
+    dropped = np.diff(np.cumsum(shortened)[kept][:-1], prepend=0, append=shortened.sum())
+    return Episodes(observations, actions, rewards, lengths[kept], ends.terminated[kept], returns[kept], dropped)
+
+
+def _check_finite(name: str, block: np.ndarray, rows: range | np.ndarray, stops: np.ndarray) -> None:
+    if block.dtype.kind == "f" and not (finite := np.isfinite(block)).all():
+        row = rows[first_row(~finite)]
+        episode = np.searchsorted(stops, row, side="right")
+        raise InputError(
+            f"{name} has {block[~finite][0]} at row {row} (step {row - np.append(0, stops)[episode]} of episode "
+            f"{episode}); correct it, or remove the episode"
+        )
+
+
+def _repeated(name: str, column: Column, copies: np.ndarray | None, stops: np.ndarray) -> np.ndarray:
+    """Row i, `copies[i]` times over; once each without `copies`."""
+    if copies is not None and (copies == 1).all():
+        copies = None
+    dtype, size = column.dtype.newbyteorder("="), column.shape[0] if copies is None else int(copies.sum())
+    reused = copies is None and isinstance(column, np.ndarray) and column.flags.carray and column.dtype.isnative
+    result, filled = column if reused else np.empty((size, *column.shape[1:]), dtype), 0
+    for rows in blocks(column):
+        block = column[rows]
+        _check_finite(name, block, range(rows.start, rows.stop), stops)
+        if not reused:
+            block = block if copies is None else np.repeat(block, copies[rows], axis=0)
+            result[filled : filled + len(block)] = block
+            filled += len(block)
+    return result
+
+
+def _sums(rewards: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """In float64, a block at a time: `reduceat` would first convert the whole column."""
+    sums = np.zeros(len(stops))
+    for rows in blocks(rewards):
+        first, last = np.searchsorted(stops, [rows.start, rows.stop - 1], side="right")
+        starts = np.append(0, stops[first:last] - rows.start)
+        sums[first : last + 1] += np.add.reduceat(rewards[rows], starts, dtype=np.float64)
+    return sums
+
+
+def _write_finals(observations: Tree, next_observations: Tree, stops: np.ndarray) -> None:
+    targets = dict(named_leaves("next_observations", observations))
+    for name, column in named_leaves("next_observations", next_observations):
+        for rows in blocks(column):
+            episodes = np.arange(*np.searchsorted(stops, [rows.start, rows.stop], side="right"))
+            if len(episodes):
+                finals = column[rows][stops[episodes] - 1 - rows.start]
+                _check_finite(name, finals, stops[episodes] - 1, stops)
+                targets[name][stops[episodes] + episodes] = finals
+
+
+def _cut_at_jumps(rows: Rows, ends: Ends, source: str) -> Ends:
+    """A row whose next observation is not the next row's ends a path, as in filtered or shuffled transitions."""
+    count = int(ends.stops[-1])
+    jumps, columns = np.zeros(count, bool), dict(named_leaves("observations", rows.observations))
+    for name, column in named_leaves("observations", rows.next_observations):
+        before = column[:0]
+        for some in blocks(columns[name]):
+            own, block = columns[name][some], column[some]
+            _check_finite(name, own, range(some.start, some.stop), ends.stops)
+            _check_finite(f"next_{name}", block, range(some.start, some.stop), ends.stops)
+            promised = np.concatenate([before, block[:-1]])
+            jumps[some.start - len(before) : some.stop - 1] |= _differ(promised, own[1 - len(before) :])
+            before = block[-1:]
+    timeouts = ends.stops[:-1][~ends.terminated[:-1]] - 1
+    continuous = any(leaf.dtype.kind == "f" for leaf in tree_leaves(rows.observations))
+    if continuous and len(timeouts) > 1 and not jumps[timeouts].any():
+        warnings.warn(
+            f"in {source}, the next observation at every timeout is the first of the next episode; if the "
+            "environment was reset there, log its final observation, or leave the next observations out",
+            stacklevel=2,
+        )
+    jumps[ends.stops - 1] = False
+    if not jumps.any():
+        return ends
+    warnings.warn(
+        f"in {source}, the next observation of {jumps.sum():,} rows, first row {jumps.argmax()}, is not that of the "
+        "row after; a path is cut short at each, so keep rows in order and flag where episodes end",
+        stacklevel=2,
+    )
+    stops = np.union1d(ends.stops, np.flatnonzero(jumps) + 1)
+    return Ends(stops, np.isin(stops, ends.stops[ends.terminated]))
+
+
+def _differ(promised: np.ndarray, given: np.ndarray) -> np.ndarray:
+    """Which rows differ by more than a narrower float type, or a few printed digits, would explain."""
+    axes = tuple(range(1, given.ndim))
+    differ = (promised != given).any(axes)
+    if given.dtype.kind == "f":
+        differ[differ] = ~np.isclose(promised[differ], given[differ], rtol=1e-5, atol=1e-6).all(axes)
+    return differ

@@ -1,0 +1,64 @@
+"""Recognises a dataset by its content."""
+
+import numbers
+import os
+import pathlib
+import zipfile
+import zlib
+
+from ...utils.errors import InputError, one_line
+from ...utils.files import PathLike
+from .dataset import Dataset
+from .minari_files import find_minari, read_minari
+from .npz_files import read_npz
+
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+# The signature follows the user block, if there is one.
+_HDF5_OFFSETS = (0, 512, 1024, 2048, 4096)
+# What h5py, zipfile, NumPy and Minari raise on a damaged file.
+_DAMAGE = (
+    *(OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError),
+    *(AssertionError, MemoryError, zipfile.BadZipFile, zlib.error),
+)
+
+
+def load_dataset(path: PathLike, *, max_episode_steps: int | None = None) -> Dataset:
+    """The episodes in a file, or in a Minari dataset given by its directory or its local id.
+
+    Reads D4RL and d3rlpy HDF5, Stable-Baselines and imitation .npz, pathrl's recordings and saved buffers, and a
+    CSV of steps. Nothing is downloaded, unpickled or imported on the file's word. `max_episode_steps`, the
+    environment's step limit, is used only where the file does not tell a timeout from a termination.
+    """
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise InputError(f"the dataset must be a path or a Minari id, not {path!r}")
+    source, limit = os.fspath(path), max_episode_steps
+    if limit is not None:
+        if isinstance(limit, bool) or not (isinstance(limit, numbers.Real) and 1 <= limit < 2**62 and limit % 1 == 0):
+            raise InputError(f"max_episode_steps must be a positive whole number or None, not {limit!r}")
+        limit = int(limit)
+    try:
+        return _read(os.path.expanduser(source), limit)  # noqa: PTH111 (Path would respell the name)
+    except InputError as error:
+        named = source in str(error).partition(";")[0].split()
+        raise InputError(str(error) if named else f"cannot load {source}: {error}") from error.__cause__
+    except _DAMAGE as error:
+        raise InputError(f"cannot load {source} ({one_line(error)}); check that the file is whole") from error
+
+
+def _read(source: str, limit: int | None) -> Dataset:
+    path = pathlib.Path(source)
+    if folder := find_minari(path):
+        return read_minari(folder, source)
+    if path.is_dir():
+        raise InputError("it is a directory with no Minari data/metadata.json; name a file, or a Minari dataset")
+    if not path.is_file():
+        raise InputError(f"{'it is not a regular file' if path.exists() else 'there is no such file'}; check the path")
+    with path.open("rb") as file:
+        start = file.read(_HDF5_OFFSETS[-1] + len(_HDF5_SIGNATURE))
+    if any(start.startswith(_HDF5_SIGNATURE, offset) for offset in _HDF5_OFFSETS):
+        from .hdf5_files import read_hdf5  # h5py is slow to import
+
+        return read_hdf5(source, limit)
+    if start.startswith((b"PK\3\4", b"PK\5\6")):
+        return read_npz(source, limit)
+    raise InputError("it is not an HDF5 or .npz file; check the path")

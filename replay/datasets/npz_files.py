@@ -1,0 +1,46 @@
+"""The arrays of a .npz file, read as streams. Nothing here can unpickle."""
+
+import contextlib
+import zipfile
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from .columns import Column, FileColumn, require_room
+from .dataset import Dataset
+from .flat_files import read_flat
+
+
+class _Arrays(Mapping[str, Column]):
+    """Only what is asked for is opened, so a pickle in another member does no harm."""
+
+    def __init__(self, archive: zipfile.ZipFile, closing: contextlib.ExitStack) -> None:
+        self._archive, self._closing = archive, closing
+        self._names = {name.removesuffix(".npy"): name for name in archive.namelist() if name.endswith(".npy")}
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __getitem__(self, name: str) -> Column:
+        file = self._closing.enter_context(self._archive.open(self._names[name]))
+        old = np.lib.format.read_magic(file) == (1, 0)
+        shape, fortran, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
+            file
+        )
+        column = FileColumn(file, shape, dtype, file.tell())
+        if dtype.kind not in "biuf" or (shape and not fortran):
+            return column
+        require_room(column)  # its rows do not lie end to end, so it is read whole
+        file.seek(0)
+        return np.lib.format.read_array(file, allow_pickle=False)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def read_npz(source: str, limit: int | None) -> Dataset:
+    with zipfile.ZipFile(source) as archive, contextlib.ExitStack() as closing:
+        return read_flat(_Arrays(archive, closing), source, limit)

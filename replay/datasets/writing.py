@@ -1,0 +1,46 @@
+"""Writes episodes in a format that other libraries open."""
+
+import os
+import pathlib
+from collections.abc import Iterable
+
+from ...utils.errors import InputError
+from ...utils.files import PathLike
+from ..trajectory import Path
+from .dataset import Dataset
+from .minari_files import check_directory, write_minari
+from .recordings import write_recording
+
+__all__ = ["save_dataset"]
+
+FORMATS = ("d4rl", "minari")
+
+
+def check_destination(path: PathLike, format: str = "d4rl") -> None:
+    """InputError if `save_dataset` could not write there. Changes nothing, so it can run before any work."""
+    if format not in FORMATS:
+        raise InputError(f"the format {format!r} is unknown; choose {' or '.join(FORMATS)}")
+    target = pathlib.Path(path).expanduser()
+    try:
+        if format == "minari":
+            check_directory(target)
+        elif target.exists() and not target.is_file():
+            raise InputError(f"{target} is not a file; name one, such as data.hdf5")
+        folder = next(parent for parent in target.resolve().parents if parent.exists())
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}; choose another place") from error
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise InputError(f"cannot write {path}: {folder} is not a directory that you can write to; choose another")
+
+
+def save_dataset(dataset: Dataset | Iterable[Path], path: PathLike, *, format: str = "d4rl") -> None:
+    """Writes a dataset, or paths, as one D4RL-style HDF5 file or as a "minari" directory.
+
+    What is at `path` is replaced only once the new data is whole, and missing parent directories are made.
+    """
+    check_destination(path, format)
+    if not (isinstance(dataset, Dataset) and len(dataset)):
+        dataset = Dataset.from_paths(dataset)
+    target = pathlib.Path(path).expanduser()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    (write_minari if format == "minari" else write_recording)(dataset, target)
