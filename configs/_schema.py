@@ -46,6 +46,10 @@ class RunSettings(Settings):
     init_from: str | None = setting(None, "A run's directory, whose latest policy this run starts from.")
     actors: int = setting(0, "Ray actors that collect while this process learns; 0 for none.", least=0, most=10_000)
 
+    @property
+    def names_env(self) -> bool:
+        return bool(self.env or self.env_fn)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(RunSettings):
@@ -59,7 +63,19 @@ class Config(RunSettings):
                 f"algorithm={self.algorithm!r} does not match this config's {self.agent.algorithm} settings; "
                 "start from a config of the algorithm you want, such as --config=ppo or --config=awr"
             )
+        if not (self.total_steps or self.offline_updates):
+            raise InputError("total_steps=0 trains nothing; raise it, or set dataset and offline_updates")
         object.__setattr__(self, "algorithm", self.agent.algorithm)
+
+
+def require_consistent(config: Config) -> None:
+    """The checks that must wait for a run, since a config such as `awr_offline` is completed by overrides."""
+    if config.dataset:
+        return
+    if config.offline_updates:
+        raise InputError(f"offline_updates={config.offline_updates} needs logged episodes; add --config.dataset=FILE")
+    if name := config.agent.needs_dataset:
+        raise InputError(f"agent.{name} needs logged episodes; add --config.dataset=FILE, or switch it off")
 
 
 def as_json(config: Config) -> dict[str, Any]:

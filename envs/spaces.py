@@ -91,6 +91,13 @@ class ArraySpace:
 
         return convert
 
+    def in_policy_units(self, actions: np.ndarray) -> np.ndarray:
+        """Undoes `action_converter` for `actions [N, *shape]`. Those outside the bounds stay outside."""
+        if self.discrete:
+            return (actions.astype(np.int64) - self.low).astype(np.int32)
+        centre, radius = (part.reshape(1, -1).astype(np.float32) for part in self.centre_and_radius)
+        return ((actions.reshape(len(actions), -1) - centre) / np.where(radius > 0, radius, 1)).astype(np.float32)
+
 
 class Spaces(NamedTuple):
     """`observation` is an `ArraySpace`, or dicts and tuples of them."""
@@ -109,6 +116,15 @@ class Spaces(NamedTuple):
     @classmethod
     def from_tree(cls, tree: Tree) -> "Spaces":
         return cls(*tree_map(lambda fields: ArraySpace(*fields), tree))
+
+    def alike(self, other: "Spaces") -> bool:
+        """Whether the two have the same nesting, shapes and choices."""
+
+        def outline(leaf: ArraySpace) -> str:
+            choices = (leaf.low.tolist(), leaf.high.tolist()) if leaf.discrete else ()
+            return repr((leaf.shape, choices, leaf.dtype == np.uint8 and len(leaf.shape) == 3))  # the last: an image
+
+        return map_space(outline, tuple(self)) == map_space(outline, tuple(other))
 
     def check_observation(self, observation: Any) -> None:
         """InputError unless one observation has the nesting, shape and kind of number that its space declares."""

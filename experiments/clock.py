@@ -18,22 +18,22 @@ class ClockLog:
         if path.exists() and not path.read_bytes().endswith(b"\n"):
             self._append("")  # a crash tore the last row
 
-    def note(self, step: int, seconds: float, always: bool = False) -> None:
+    def note(self, step: int, seconds: float, always: bool = False, **other_axes: int) -> None:
         if always or seconds - self._latest >= _SECONDS_BETWEEN_ROWS:
             self._latest = seconds
-            self._append(json.dumps({"step": step, "seconds": round(seconds, 3)}))
+            self._append(json.dumps({"step": step, **other_axes, "seconds": round(seconds, 3)}))
 
     def _append(self, line: str) -> None:
         with self._path.open("a") as file:
             file.write(line + "\n")
 
 
-def read_clock(path: Path) -> list[tuple[float, float]]:
-    """Steps and seconds, in order. Where a run went back to a checkpoint, the later rows count."""
+def read_clock(path: Path, axis: str = "step") -> list[tuple[float, float]]:
+    """Places on `axis` and seconds, in order. Where a run went back to a checkpoint, the later rows count."""
     points: list[tuple[float, float]] = []
     for row in read_rows(path) if path.exists() else ():
-        if finite_number(row.get("seconds")):
-            while points and points[-1][0] >= row["step"]:
+        if finite_number(row.get("seconds")) and finite_number(row.get(axis)):
+            while points and points[-1][0] >= row[axis]:
                 points.pop()
-            points.append((row["step"], row["seconds"]))
+            points.append((row[axis], row["seconds"]))
     return points

@@ -13,6 +13,7 @@ from pathlib import Path
 from subprocess import PIPE
 from typing import Any
 
+from ..trainers.driver import OFFLINE_UPDATE
 from ..utils.files import replacing
 from .metrics_log import read_points
 
@@ -26,9 +27,13 @@ class Curve:
         self._painters: list[Any] = []
         self._idle = [self._start_painter()]
 
-    def draw(self, metrics: Path, target: Path, title: str) -> None:
-        """A picture is not worth failing a run for, so a failure only warns."""
-        request = json.dumps([title, *read_points(metrics, "train/return", "eval/return")])
+    def draw(self, metrics: Path, target: Path, title: str, offline: bool = False) -> None:
+        """A picture is not worth failing a run for, so a failure only warns. `offline` draws against updates."""
+        axis, labels = (OFFLINE_UPDATE, ["offline updates", "return"]) if offline else ("step", [])
+        training, evaluation = read_points(metrics, "train/return", "eval/return", axis=axis)
+        if offline and not evaluation:
+            (training,), labels[1] = read_points(metrics, "loss/actor", axis=axis), "actor's loss"
+        request = json.dumps([title, training, evaluation, *labels])
         try:
             painter = self._idle.pop()
         except IndexError:

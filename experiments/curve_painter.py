@@ -1,6 +1,6 @@
 """The program that `curve.Curve` starts.
 
-For each line of JSON, `[title, training points, evaluation points]`, it writes a PNG as a line of base64.
+For each line of JSON, the arguments of `paint`, it writes a PNG as a line of base64.
 """
 
 import base64
@@ -14,7 +14,13 @@ import warnings
 from collections.abc import Sequence
 
 
-def paint(title: str, training: Sequence[Sequence[float]], evaluation: Sequence[Sequence[float]]) -> bytes:
+def paint(
+    title: str,
+    training: Sequence[Sequence[float]],
+    evaluation: Sequence[Sequence[float]],
+    x_label: str = "environment steps",
+    y_label: str = "return",
+) -> bytes:
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
@@ -22,7 +28,7 @@ def paint(title: str, training: Sequence[Sequence[float]], evaluation: Sequence[
     axes = figure.add_axes((0.11, 0.13, 0.86, 0.78))
     axes.plot(*zip(*training, strict=True), label="training", color="#8fb4d9", linewidth=1.2)
     axes.plot(*zip(*evaluation, strict=True), label="evaluation", color="#c8501e", marker="o", markersize=4)
-    axes.set(xlabel="environment steps", ylabel="return", xlim=(0, None))
+    axes.set(xlabel=x_label, ylabel=y_label, xlim=(0, None))
     axes.set_title(title, parse_math=False)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)

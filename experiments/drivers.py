@@ -6,16 +6,22 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..configs import Config
+from ..envs.absent import AbsentEnvs
 from ..envs.base import Envs
 from ..envs.pure import CompiledEnv
+from ..replay.logged_paths import LoggedPaths
 from ..trainers.compilation import choose_devices, device_for_host, enable_compilation_cache
 from ..trainers.compiled_driver import CompiledDriver, CompiledPrograms
 from ..trainers.compiled_training import CompiledTraining
 from ..trainers.driver import Driver
 from ..trainers.host_driver import HostDriver, make_collector, make_learner
 from ..trainers.host_learner import HostPrograms
+from ..trainers.offline import Offline, store_for_dataset
 from ..trainers.placement import Placement
-from .environments import ConfiguredEnvs
+from ..trainers.warm_start import require_can_start
+from ..utils.progress import say
+from .environments import ConfiguredEnvs, on_host
+from .inputs import read_dataset, starting_policy
 
 
 class Needs(NamedTuple):
@@ -43,40 +49,66 @@ class Drivers:
         config = self._config
         if config.device == "gpu":
             choose_devices(config.device)
-        with self._host_envs() as envs:
-            if envs is not None:
-                make_collector(algorithm := config.agent.build(envs.spaces), envs, config.seed)
-                return Needs(device_for_host(config.device, algorithm.policy), None)
-        assert self._training is not None
-        return Needs(config.device, self._training.bytes_per_run())
+        with self._host_side() as (envs, offline):
+            if envs is None:
+                assert self._training is not None
+                algorithm, needs = self._training.algorithm, Needs(config.device, self._training.bytes_per_run())
+            else:
+                collector = make_collector(algorithm := config.agent.build(envs.spaces), envs, config.seed)
+                if offline is not None:
+                    store_for_dataset(collector, config.algorithm)
+                needs = Needs(device_for_host(config.device, algorithm.policy), None)
+        if config.init_from:
+            with starting_policy(config.init_from) as policy:
+                require_can_start(config.agent, algorithm, policy)
+        return needs
 
     def devices(self) -> list[Any]:
         """Those that runs on a compiled environment can be spread over."""
         return choose_devices(self._config.device)
 
     @contextlib.contextmanager
-    def driver(self, configs: Sequence[Config], width: int = 1) -> Iterator[Driver]:
-        """One config for a host environment; for a compiled one, `width` for each device to be used."""
+    def driver(self, configs: Sequence[Config], width: int = 1, announce: bool = False) -> Iterator[Driver]:
+        """One config for a host environment; for a compiled one, `width` for each device to be used.
+
+        With `announce`, it says what the dataset holds.
+        """
         enable_compilation_cache()
-        with self._host_envs() as envs:
+        with self._host_side(configs[0].seed, announce) as (envs, offline), contextlib.ExitStack() as stack:
             if envs is None:
                 yield self._compiled_driver(configs, width)
                 return
-            (config,) = configs
-            with contextlib.closing(self.environments.for_evaluation()) as eval_envs:
-                assert not isinstance(eval_envs, CompiledEnv)
-                learner = make_learner(config.agent, envs, config.seed, config.device, programs=self._host_programs)
-                self._host_programs = learner.programs
-                yield HostDriver(learner, eval_envs, config.eval_episodes, config.seed)
+            (config,), eval_envs = configs, None
+            if self.environments.named:
+                eval_envs = stack.enter_context(contextlib.closing(on_host(self.environments.for_evaluation(), 1)))
+            learner = make_learner(
+                config.agent, envs, config.seed, config.device, programs=self._host_programs, offline=offline
+            )
+            self._host_programs = learner.programs
+            yield HostDriver(learner, eval_envs, config.eval_episodes, config.seed)
+
+    @contextlib.contextmanager
+    def _host_side(self, seed: int = 0, announce: bool = False) -> Iterator[tuple[Envs | None, Offline | None]]:
+        """The training environments (None for the compiled driver), and what the dataset adds."""
+        config, offline = self._config, None
+        with self._host_envs() if self.environments.named else contextlib.nullcontext() as envs:
+            if config.dataset:
+                dataset = read_dataset(config, envs)
+                paths = LoggedPaths(dataset, config.dataset_slots, config.dataset_keep_steps, seed)
+                if announce:
+                    say(f"read {dataset!r}")
+                offline = Offline(paths, config.offline_updates)
+                envs = envs or AbsentEnvs(dataset.spaces, 1, 1)
+            yield envs, offline
 
     @contextlib.contextmanager
     def _host_envs(self) -> Iterator[Envs | None]:
-        """None for a compiled environment, which is made only once."""
+        """None for the compiled driver, whose environment is made only once."""
         if self._training is None:
             envs = self.environments.for_training()
-            if not isinstance(envs, CompiledEnv):
-                with contextlib.closing(envs):
-                    yield envs
+            if not isinstance(envs, CompiledEnv) or self._config.dataset:
+                with contextlib.closing(on_host(envs, self._config.num_envs)) as stepped:
+                    yield stepped
                 return
             started = time.perf_counter()
             self._training = CompiledTraining(self._config.agent, envs, self._config.num_envs)

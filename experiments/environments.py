@@ -6,11 +6,12 @@ import inspect
 import math
 from typing import Any
 
-from ..configs._schema import Config, RunSettings
+from ..configs._schema import Config, RunSettings, require_consistent
 from ..envs.base import Envs
 from ..envs.clipping import ClippedRewards
 from ..envs.envpool_ids import PoolFactory
 from ..envs.make import EnvFactory, clips_rewards, factory_for_id, make_envs
+from ..envs.on_host import CompiledOnHost
 from ..envs.pure import CompiledEnv
 from ..utils.errors import InputError
 from ..utils.imports import import_reference, reference_to
@@ -21,26 +22,36 @@ class ConfiguredEnvs:
 
     def __init__(self, config: RunSettings, env_fn: EnvFactory | None = None) -> None:
         self._config, self._time_limit = config, config.max_episode_steps
+        if isinstance(config, Config):
+            require_consistent(config)
         if env_fn is None and config.env and config.env_fn:
             raise InputError(f"both env={config.env} and env_fn={config.env_fn} are set; keep one of them")
         if env_fn is None and config.env_fn:
             env_fn = import_reference(config.env_fn)
+        self._factory: EnvFactory | None = None
         if env_fn is not None:
             _require_factory(env_fn, config.env_kwargs)
-            self._factory: EnvFactory = functools.partial(env_fn, **config.env_kwargs)
+            self._factory = functools.partial(env_fn, **config.env_kwargs)
         elif config.env:
             self._factory = factory_for_id(config.env, config.env_backend, config.env_kwargs, self._time_limit)
-        else:
-            raise InputError("this config names no environment; add one, as in --config.env=CartPole-v1")
+        elif config.total_steps or not config.dataset:  # only offline training can do without one
+            raise _no_environment()
+
+    @property
+    def named(self) -> bool:
+        return self._factory is not None
 
     @property
     def evaluation_factory(self) -> EnvFactory:
         """Makes one environment as evaluation plays it."""
+        if self._factory is None:
+            raise _no_environment()
         return self._factory
 
     def for_training(self) -> Envs | CompiledEnv:
-        envs = make_envs(self._factory, self._config.num_envs, self._config.env_workers, self._time_limit)
-        return ClippedRewards(envs) if clips_rewards(self._factory) and not isinstance(envs, CompiledEnv) else envs
+        factory = self.evaluation_factory
+        envs = make_envs(factory, self._config.num_envs, self._config.env_workers, self._time_limit)
+        return ClippedRewards(envs) if clips_rewards(factory) and not isinstance(envs, CompiledEnv) else envs
 
     def for_evaluation(self) -> Envs | CompiledEnv:
         """Only as many environments as run in parallel: each is stepped until the slowest episode ends."""
@@ -52,6 +63,11 @@ class ConfiguredEnvs:
         return make_envs(self.evaluation_factory, width, workers, self._time_limit, evaluating=True)
 
 
+def on_host(envs: Envs | CompiledEnv, num_envs: int) -> Envs:
+    """Environments that Python can step: `num_envs` copies of a compiled one, and any others as they are."""
+    return CompiledOnHost(envs, num_envs) if isinstance(envs, CompiledEnv) else envs
+
+
 def naming_factory(config: Config, env_fn: EnvFactory | None) -> tuple[Config, tuple[str, ...]]:
     """`config` as its run records it, and the keys in which a run to be resumed may differ."""
     if not isinstance(config, Config):
@@ -60,6 +76,10 @@ def naming_factory(config: Config, env_fn: EnvFactory | None) -> tuple[Config, t
         return config, ()
     # Passing a factory again names it again, whatever it is now called.
     return dataclasses.replace(config, env="", env_fn=reference_to(env_fn)), ("env_fn",)
+
+
+def _no_environment() -> InputError:
+    return InputError("this config names no environment; add one, as in --config.env=CartPole-v1")
 
 
 def _require_factory(env_fn: object, kwargs: dict[str, Any]) -> None:

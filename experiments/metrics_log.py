@@ -12,6 +12,8 @@ from typing import Any
 import google_crc32c
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
+from ..trainers.driver import OFFLINE_UPDATE
+
 _encode = json.JSONEncoder(allow_nan=False).encode
 
 
@@ -30,10 +32,12 @@ class MetricsLog:
     def write(self, rows: Iterable[tuple[int, Mapping[str, float | None]]]) -> None:
         for step, metrics in rows:
             self._file.write(_encode({"step": step, **metrics}).encode() + b"\n")
-            event = Event(step=step)
+            # TensorBoard has one axis, so offline updates get charts of their own.
+            event = Event(step=int(metrics.get(OFFLINE_UPDATE) or step))
+            prefix = "offline/" if OFFLINE_UPDATE in metrics else ""
             for name, value in metrics.items():
-                if value is not None:
-                    event.summary.value.add(tag=name, simple_value=value)
+                if value is not None and name != OFFLINE_UPDATE:
+                    event.summary.value.add(tag=prefix + name, simple_value=value)
             self._write_event(event)
         self._file.flush()
         self._events.flush()
@@ -72,13 +76,15 @@ def read_rows(path: Path) -> Iterator[dict[str, Any]]:
                 yield row
 
 
-def read_points(path: Path, *names: str) -> list[list[tuple[float, float]]]:
-    """For each metric of a metrics.jsonl, its steps and values."""
+def read_points(path: Path, *names: str, axis: str = "step") -> list[list[tuple[float, float]]]:
+    """For each metric of a metrics.jsonl, its places on `axis` and its values. Of several at step 0, the last."""
     lines: list[list[tuple[float, float]]] = [[] for _ in names]
     for row in read_rows(path):
         for name, points in zip(names, lines, strict=True):
-            if finite_number(row.get(name)):
-                points.append((row["step"], row[name]))
+            if finite_number(row.get(name)) and finite_number(row.get(axis)):
+                if not row[axis]:
+                    points.clear()
+                points.append((row[axis], row[name]))
     return lines
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..configs import Config
 from ..trainers.callbacks import Callback, run_callbacks
-from ..trainers.driver import Advance, Goal, Learner, Row
+from ..trainers.driver import OFFLINE_UPDATE, Advance, Goal, Learner, Row
 from ..utils.errors import InputError, RunError
 from ..utils.files import write_json
 from .clock import ClockLog
@@ -35,6 +35,9 @@ class RunState:
     eval_seconds: float = 0.0
     compile_seconds: float = 0.0
     wall_seconds: float = 0.0
+    logged_updates: int = 0  # offline ones, as are the next two
+    evaluated_updates: int = 0
+    offline_seconds: float = 0.0
 
 
 class Run:
@@ -52,7 +55,7 @@ class Run:
         callbacks: Sequence[Callback] = (),
     ) -> None:
         self.config, self.directory, self.learner, self._callbacks = config, directory, learner, callbacks
-        self.title = f"{config.algorithm.upper()} on {config.env or config.env_fn}"
+        self.title = f"{config.algorithm.upper()} on {config.env or config.env_fn or config.dataset}"
         self.state = RunState(config.schedule_steps or config.total_steps)
         self.error: RunError | None = None
         saved = directory.checkpoints.load("latest")
@@ -63,6 +66,7 @@ class Run:
                 )
             learner.load_state_dict(saved)
             self.state = RunState(**saved["run"])
+            self.state.schedule_steps = self.state.schedule_steps or config.total_steps  # if it was only offline
         elif directory.summary.exists():
             raise InputError(
                 f"{directory.path} holds a finished run without its latest checkpoint; choose another workdir"
@@ -86,15 +90,21 @@ class Run:
         self.directory.write_config(self.config)
         self.directory.summary.unlink(missing_ok=True)  # it marks a finished run
         self.directory.failure.unlink(missing_ok=True)
-        self._log = MetricsLog(self.directory.metrics, self.state.logged_step, self.state.metrics_bytes)
+        last_row = max(self.state.logged_step, self.state.logged_updates)
+        self._log = MetricsLog(self.directory.metrics, last_row, self.state.metrics_bytes)
         self._clock, self._watcher = ClockLog(self.directory.clock), watcher
         with contextlib.closing(self._log):
             yield
 
     @property
     def finished(self) -> bool:
-        reached = self._stopped or self.state.logged_step >= self.config.total_steps
+        reached = self._stopped or (self.state.logged_step >= self.config.total_steps and not self.offline)
         return reached and self.state.unlogged_row is None and self.error is None
+
+    @property
+    def offline(self) -> bool:
+        """Whether offline updates are still to be logged."""
+        return self.state.logged_updates < self.config.offline_updates
 
     @property
     def holding(self) -> bool:
@@ -105,6 +115,8 @@ class Run:
         """The next step at which something is due; None if the run cannot train now."""
         if self.finished or self.holding or self.error:
             return None
+        if self.offline:
+            return Goal(0, 0, self.state.schedule_steps, one_row=True)
         config, step = self.config, self.state.logged_step
         multiples = [(step // every + 1) * every for every in (config.eval_every, config.checkpoint_every) if every]
         return Goal(step, min([config.total_steps, *multiples]), self.state.schedule_steps, bool(self._callbacks))
@@ -117,9 +129,10 @@ class Run:
 
     @property
     def evaluation_due(self) -> bool:
-        step = self.learner.steps
-        wanted = self._stopped or step >= self.config.total_steps or self._passed(self.config.eval_every)
-        return self.holding and wanted and self.state.evaluated_step != step
+        if not (self.holding and self.config.names_env):
+            return False
+        wanted = self._stopped or self._at_end or self._passed(self.config.eval_every)
+        return wanted and (self.state.evaluated_step, self.state.evaluated_updates) != self._position
 
     def record_evaluation(self, metrics: Row | RunError) -> None:
         step = self.learner.steps
@@ -127,7 +140,8 @@ class Run:
             self.error = RunError(f"evaluating at step {step}: {metrics}")
             return
         self._additions |= metrics
-        self.state.evaluated_step, self.state.eval_return = step, metrics["eval/return"]
+        self.state.evaluated_step, self.state.evaluated_updates = self._position
+        self.state.eval_return = metrics["eval/return"]
         if self._best_return is None or metrics["eval/return"] >= self._best_return:
             self._best_return = metrics["eval/return"]
             best = {"policy": self.learner.policy.state_dict(), "step": step, "eval_return": self._best_return}
@@ -140,7 +154,7 @@ class Run:
 
     def release(self) -> None:
         """Logs the update that was held back, and saves if that is due."""
-        checkpoint_due = self._passed(self.config.checkpoint_every)
+        checkpoint_due = self._at_end or self._passed(self.config.checkpoint_every)
         self._write([(self.learner.steps, (self.state.unlogged_row or {}) | self._additions)])
         self.state.unlogged_row, self._additions = None, {}
         if checkpoint_due and not self.finished:
@@ -152,28 +166,49 @@ class Run:
 
     def conclude(self, curve: Curve) -> dict[str, Any]:
         """Draws the curve and returns the summary, which is written only if the run has finished."""
-        curve.draw(self.directory.metrics, self.directory.curve, self.title)
+        curve.draw(self.directory.metrics, self.directory.curve, self.title, offline=not self.learner.steps)
         state, steps = self.state, self.learner.steps
+        stepping_seconds = state.loop_seconds - state.eval_seconds - state.offline_seconds
         summary = {
             "steps": steps,
             "eval_return": state.eval_return,
             "best_eval_return": self._best_return,
             "wall_seconds": round(state.wall_seconds, 3),
             "compile_seconds": round(state.compile_seconds, 3),
-            "steps_per_second": round(steps / max(state.loop_seconds - state.eval_seconds, 1e-9), 1),
-        }
+            "steps_per_second": round(steps / max(stepping_seconds, 1e-9), 1),
+        } | ({"offline_updates": state.logged_updates} if self.config.dataset else {})
         if self.finished:
             write_json(self.directory.summary, summary)
             self.directory.failure.unlink(missing_ok=True)  # from a sweep that found the directory locked
         return summary
 
+    @property
+    def _position(self) -> tuple[int, int]:
+        """The steps and the offline updates that the learner has made."""
+        return self.learner.steps, (self.state.unlogged_row or {}).get(OFFLINE_UPDATE, self.state.logged_updates)
+
+    @property
+    def _at_end(self) -> bool:
+        """Whether the latest update is the last offline one, or the last of all."""
+        steps, updates = self._position
+        return updates >= self.config.offline_updates if self.offline else steps >= self.config.total_steps
+
     def _passed(self, every: int) -> bool:
-        """Whether a multiple of `every` lies between the last row and the latest update."""
+        """Whether a multiple of `every` lies between the last row and the latest update.
+
+        Offline there are no steps, and `offline_eval_every` stands in.
+        """
+        if self.offline:
+            return self.config.offline_eval_every > 0 and not self._position[1] % self.config.offline_eval_every
         return every > 0 and self.learner.steps // every > self.state.logged_step // every
 
     def _write(self, rows: Sequence[tuple[int, Row]]) -> None:
         if rows:
             self._log.write(rows)
             self.state.logged_step, latest = rows[-1]
-            self._clock.note(self.state.logged_step, self.state.loop_seconds, always="eval/return" in latest)
+            axes = {}
+            if OFFLINE_UPDATE in latest:
+                self.state.logged_updates = axes[OFFLINE_UPDATE] = latest[OFFLINE_UPDATE]
+                self.state.offline_seconds = self.state.loop_seconds - self.state.eval_seconds
+            self._clock.note(self.state.logged_step, self.state.loop_seconds, "eval/return" in latest, **axes)
             self._watcher(*rows[-1])

@@ -1,6 +1,7 @@
 """A run's directory: who may write to it, and whether a config continues the run in it."""
 
 import contextlib
+import dataclasses
 import datetime
 import fcntl
 import functools
@@ -17,7 +18,7 @@ from typing import Any, Literal, TypeAlias
 from .. import __version__
 from ..configs import Config
 from ..configs._loading import RUN_FORMAT
-from ..configs._schema import as_json, flatten
+from ..configs._schema import RunSettings, as_json, flatten
 from ..trainers.checkpoints import Checkpoints
 from ..utils.errors import InputError
 from ..utils.files import PathLike, read_json, replacing, write_json
@@ -45,7 +46,9 @@ class RunDirectory:
     @classmethod
     def create_for(cls, config: Config, prefix: str = "") -> "RunDirectory":
         """A new directory under runs/, named after the algorithm, the environment and the time."""
-        env = re.sub(r"[^A-Za-z0-9-]+", "-", config.env or config.env_fn or "").strip("-")[:60]
+        env = re.sub(r"[^A-Za-z0-9-]+", "-", config.env or config.env_fn or Path(config.dataset or "").stem).strip("-")[
+            :60
+        ]
         name = f"{prefix}{config.algorithm}_{env}_{datetime.datetime.now():%Y%m%d-%H%M%S}"
         with _refusing_unwritable(Path("runs")):
             Path("runs").mkdir(exist_ok=True)
@@ -126,13 +129,15 @@ class RunDirectory:
         if saved.get("algorithm") != config.algorithm:
             given = {"algorithm": config.algorithm}
         # A key that the saved run lacks is newer than it, and its default keeps the old behaviour.
+        saved = dataclasses.asdict(RunSettings()) | saved
+        growing = ["total_steps"] + ["offline_updates"] * (saved["total_steps"] == 0)
         differences = [
             f"{key} is {json.dumps(saved[key])} there and {json.dumps(value)} here"
             for key, value in given.items()
             if key in saved
             and key not in ignore
             and json.dumps(value, sort_keys=True) != json.dumps(saved[key], sort_keys=True)
-            and not (key == "total_steps" and isinstance(saved[key], int) and value > saved[key])
+            and not (key in growing and isinstance(saved[key], int) and value > saved[key])
         ]
         if differences:
             raise InputError(

@@ -10,13 +10,14 @@ from typing import Any
 from ..configs import Config
 from ..envs.make import EnvFactory
 from ..trainers.callbacks import Callback, listed_callbacks
-from ..trainers.driver import Driver
+from ..trainers.driver import OFFLINE_UPDATE, Driver, Row
 from ..trainers.policy import TrainedPolicy
 from ..utils.files import PathLike
 from ..utils.progress import ProgressDisplay, say
 from .curve import Curve
 from .drivers import Drivers
 from .environments import ConfiguredEnvs, naming_factory
+from .inputs import start_from_policy
 from .interrupts import Interrupts
 from .loop import TrainingLoop
 from .run import Run
@@ -64,7 +65,8 @@ def train(
         directory.require_same_run(config, ignored)
         summary = directory.summary_if_done(config)
         if summary and directory.checkpoints.path("latest").exists():
-            say(f"{directory.path} is already at step {summary['steps']:,}; raise total_steps to extend it")
+            place = _place(summary["steps"], summary.get("offline_updates", 0))
+            say(f"{directory.path} is already at {place}; raise total_steps to extend it")
             result = Result(directory.path, summary, directory.checkpoints.load_policy("latest")[0])
             if config.video and not has_video(directory.path, summary["steps"], config.seed):
                 _record(Camera(config, ConfiguredEnvs(config, env_fn)), result, config.seed)
@@ -72,9 +74,10 @@ def train(
     # The painter comes first, so that it loads while the environment's library does.
     with (
         contextlib.closing(Curve()) as curve,
-        Drivers(config, environments := ConfiguredEnvs(config, env_fn)).driver([config]) as driver,
+        Drivers(config, environments := ConfiguredEnvs(config, env_fn)).driver([config], announce=True) as driver,
     ):
         camera = Camera(config, environments) if config.video else None
+        start_from_policy(config, directory, driver.learners[0])
         # Nothing is written before this point, so bad input leaves no trace.
         directory = directory or RunDirectory.create_for(config)
         with directory.locked():
@@ -92,19 +95,50 @@ def _record(camera: Camera, result: Result, seed: int) -> None:
         say(f"recorded {path}")
 
 
+class _Display:
+    """A bar for the offline updates, and then one for the steps."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._shown = run, self._next(run)
+
+    @staticmethod
+    def _next(run: Run) -> ProgressDisplay:
+        if run.offline:
+            return ProgressDisplay(run.state.logged_updates, run.config.offline_updates, "update")
+        return ProgressDisplay(run.learner.steps, run.config.total_steps)
+
+    def show(self, step: int, row: Row) -> None:
+        self._shown.show(row.get(OFFLINE_UPDATE, step), row)
+        if OFFLINE_UPDATE in row and not self._run.offline and self._run.config.total_steps:
+            self._shown.close()
+            self._shown = self._next(self._run)
+
+    def close(self) -> None:
+        self._shown.close()
+
+
+def _place(steps: int, offline_updates: int) -> str:
+    return f"step {steps:,}" if steps or not offline_updates else f"offline update {offline_updates:,}"
+
+
 def _execute(run: Run, driver: Driver, curve: Curve) -> dict[str, Any]:
-    path, learner = run.directory.path, run.learner
-    say(f"{f'resuming at step {learner.steps:,}' if learner.steps else 'training'}: {run.title}, in {path}")
+    path, learner, state = run.directory.path, run.learner, run.state
+    resuming = learner.steps or state.logged_updates
+    doing = f"resuming at {_place(learner.steps, state.logged_updates)}" if resuming else "training"
+    say(f"{doing}: {run.title}, in {path}")
     with Interrupts() as interrupts:
         compile_seconds = driver.finish_compiling()
-        with contextlib.closing(ProgressDisplay(learner.steps, run.config.total_steps)) as display:
+        with contextlib.closing(_Display(run)) as display:
             loop = TrainingLoop(driver, [run], interrupts.stop_requested)
             loop.run(compile_seconds, display.show)
         if run.error is not None:
             raise run.error
         summary = run.conclude(curve)
         if run.finished:
-            say(f"finished {learner.steps:,} steps with evaluation return {run.state.eval_return:.6g}: {path}")
+            done = f"{learner.steps:,} steps" if learner.steps else f"{state.logged_updates:,} offline updates"
+            score = "" if state.eval_return is None else f" with evaluation return {state.eval_return:.6g}"
+            say(f"finished {done}{score}: {path}")
         else:
-            say(f"saved at step {learner.steps:,}; to resume, repeat the command with --workdir={path}")
+            place = _place(learner.steps, state.logged_updates)
+            say(f"saved at {place}; to resume, repeat the command with --workdir={path}")
     return summary

@@ -1,9 +1,11 @@
 """The one batch type that every `update` takes, and how a path buffer is laid out as one."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from ..envs.spaces import Spaces
 from ..utils.arrays import Array
 from ..utils.errors import InputError
 from ..utils.padding import length_mask, round_length
@@ -35,6 +37,39 @@ class PathBatch(NamedTuple):
     final_observations: Tree
 
 
+class PathSpans(NamedTuple):
+    """B paths in arrays that may be rings. The last four fields are `[B]`: where each path's states and its steps
+    begin, how many steps it has, and how it ended."""
+
+    observations: Tree
+    actions: Tree
+    rewards: np.ndarray
+    state_starts: np.ndarray
+    step_starts: np.ndarray
+    steps: np.ndarray
+    terminated: np.ndarray
+
+    @classmethod
+    def of(cls, buffer: ReplayBuffer) -> "PathSpans":
+        """Every path, oldest first."""
+        observations, actions, rewards = map(
+            buffer.get_all, (buffer.OBSERVATIONS_KEY, buffer.ACTIONS_KEY, buffer.REWARDS_KEY)
+        )
+        starts, states = buffer.path_spans()
+        terminated = buffer.is_terminal_state((starts + states - 1) % buffer.buffer_size)
+        return cls(observations, actions, rewards, starts, starts, states - 1, terminated)
+
+    def only(self, chosen: np.ndarray) -> "PathSpans":
+        return self._replace(**{name: getattr(self, name)[chosen] for name in self._fields[3:]})
+
+
+def example_step(spaces: Spaces) -> PathBatch:
+    """One zeroed step `[1, ...]`, as collectors store it."""
+    observation, flag = spaces.blank_observations(1), np.zeros(1, bool)
+    action, number = spaces.action.blank_actions(1), np.zeros(1, np.float32)
+    return PathBatch(observation, action, number, number, flag, flag, observation)
+
+
 def batch_shape(buffer_size: int, time_limit: int | None, padded: bool, boundary: int = 1) -> tuple[int, int]:
     """Rows and a length that fit whatever the buffer holds."""
     if not padded:
@@ -51,30 +86,42 @@ def to_batch(buffer: ReplayBuffer, rows: int | None = None, length: int | None =
     there is a row for each path, just long enough. Fix both sizes to keep `jit` from compiling again:
     `rows=1, length=buffer.buffer_size` always fits.
     """
-    stored = {key: buffer.get_all(key) for key in (buffer.OBSERVATIONS_KEY, buffer.ACTIONS_KEY, buffer.REWARDS_KEY)}
-    starts, states = buffer.path_spans()
-    steps = states - 1
-    rows = len(steps) if rows is None else rows
+    spans = PathSpans.of(buffer)
+    rows = len(spans.steps) if rows is None else rows
     if length is None:
-        length = int(steps.max(initial=0) if rows >= len(steps) else steps.sum())
-    offsets, filled = _place(steps, rows, length)
-    last, final_slots = offsets + steps - 1, (starts + steps) % buffer.buffer_size
-    terminal = buffer.is_terminal_state(final_slots)
+        length = int(spans.steps.max(initial=0) if rows >= len(spans.steps) else spans.steps.sum())
+    return lay_out([spans], rows, length)
 
-    def lay_out(ring: np.ndarray, to: np.ndarray, source: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        out = allocate(ring, rows * length)
-        copy_spans(out, to, ring, source, counts)
-        return out.reshape(rows, length, *ring.shape[1:])
+
+def lay_out(sources: Sequence[PathSpans], rows: int, length: int) -> PathBatch:
+    """The paths of each source in turn, as a batch `[rows, length]`. The sources' arrays must be alike."""
+    steps, terminal = (np.concatenate([getattr(x, name) for x in sources]) for name in ("steps", "terminated"))
+    offsets, filled = _place(steps, rows, length)
+    like = sources[0]
+    flat = [allocate(x, rows * length) for x in (like.observations, like.actions, like.rewards, like.observations)]
+    for source, to in zip(sources, np.split(offsets, np.cumsum([len(x.steps) for x in sources])[:-1]), strict=True):
+        _copy_paths(source, to, *flat)
 
     def flags(positions: np.ndarray) -> np.ndarray:
         out = np.zeros((rows, length), bool)
         out.flat[positions] = True
         return out
 
-    observations, actions, rewards = tree_map(lambda x: lay_out(x, offsets, starts, steps), stored).values()
-    finals = tree_map(lambda x: lay_out(x, last, final_slots, np.ones_like(last)), stored[buffer.OBSERVATIONS_KEY])
-    mask = length_mask(filled, length)
+    observations, actions, rewards, finals = tree_map(lambda x: x.reshape(rows, length, *x.shape[1:]), tuple(flat))
+    mask, last = length_mask(filled, length), offsets + steps - 1
     return PathBatch(observations, actions, rewards, mask, flags(last[terminal]), flags(last[~terminal]), finals)
+
+
+def _copy_paths(
+    source: PathSpans, offsets: np.ndarray, observations: Tree, actions: Tree, rewards: np.ndarray, finals: Tree
+) -> None:
+    def copy(targets: Tree, to: np.ndarray, rings: Tree, starts: np.ndarray, counts: np.ndarray) -> None:
+        tree_map(lambda target, ring: copy_spans(target, to, ring, starts % len(ring), counts), targets, rings)
+
+    steps = source.steps
+    copy(observations, offsets, source.observations, source.state_starts, steps)
+    copy((actions, rewards), offsets, (source.actions, source.rewards), source.step_starts, steps)
+    copy(finals, offsets + steps - 1, source.observations, source.state_starts + steps, np.ones_like(steps))
 
 
 def _place(steps: np.ndarray, rows: int, length: int) -> tuple[np.ndarray, np.ndarray]:

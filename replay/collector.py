@@ -13,7 +13,7 @@ from ..envs.base import Envs, EpisodeEnd
 from ..utils.errors import RunError
 from ..utils.seeding import Stream, stream_generator, stream_seeds
 from ..utils.trees import Tree, all_finite, tree_assign, tree_copy, tree_map, tree_take
-from .batch import PathBatch
+from .batch import PathBatch, example_step
 from .storage import allocate
 
 Act = Callable[[Tree, np.ndarray], np.ndarray]
@@ -53,10 +53,7 @@ class Collector(abc.ABC):
         self.envs = envs
         self.steps = 0
         self._draw_noise, self._seed, self._tape_length = draw_noise, seed, tape_length
-        observation, flag = envs.spaces.blank_observations(1), np.zeros(1, bool)
-        action, number = envs.spaces.action.blank_actions(1), np.zeros(1, np.float32)
-        self._example = PathBatch(observation, action, number, number, flag, flag, observation)
-        self._rows: PathBatch = allocate(self._example, envs.num_envs, tape_length)
+        self._rows: PathBatch = allocate(example_step(envs.spaces), envs.num_envs, tape_length)
         self._tape: PathBatch = tree_map(lambda leaf: leaf.swapaxes(0, 1), self._rows)  # a view, [T, N]
         self._tapes_used, self._cursor = 0, 0
         self._rewards = np.zeros((tape_length, envs.num_envs))  # float64, for the episodes' totals

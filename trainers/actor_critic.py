@@ -1,7 +1,7 @@
 """What AWR and PPO share: settings, a policy beside a value network, the observation normaliser, value targets."""
 
 import dataclasses
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,9 @@ from .network_config import MAX_COUNT, NetworkConfig
 from .networks import dense, hidden_features, layered
 from .policy import Policy, PolicyParams, Scaling
 from .samples import Samples, find_samples, flatten_steps, fold_chunks, gather, map_samples
+
+# What an adopted normaliser counts as having seen. Were it to move quickly, so would the policy that came with it.
+_ADOPTED_SAMPLES = 1_000_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -94,6 +97,15 @@ class ActorCritic:
 
     def policy_params(self, params: Tree, normalizer: Normalizer) -> PolicyParams:
         return PolicyParams(params["actor"]["network"], params["actor"]["log_std"], self.scaling(normalizer))
+
+    def with_policy(self, state: Any, given: PolicyParams) -> Any:
+        """`state`, whose `params` and `normalizer` now act as `given` does. Noise that is not learned stays as set."""
+        log_std = given.log_std if self._learn_std else state.params["actor"]["log_std"]
+        params, normalizer = state.params | {"actor": {"network": given.network, "log_std": log_std}}, state.normalizer
+        if given.scaling is not None:
+            moments = init_moments(given.scaling.mean[0], given.scaling.std[0])
+            normalizer = normalizer._replace(moments=moments._replace(count=moments.count + _ADOPTED_SAMPLES))
+        return state._replace(params=params, normalizer=normalizer)
 
     def log_std(self, actor: Tree) -> Array:
         return actor["log_std"] if self._learn_std else jax.lax.stop_gradient(actor["log_std"])

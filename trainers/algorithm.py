@@ -102,10 +102,13 @@ class Progress(NamedTuple):
     """`new_steps`: the steps collected since the last update, which are the last ones of a `PathBatch`.
 
     `fraction`: how far schedules have run.
+
+    `collected`: None without a dataset. With one, the new steps that are not logged ones: 0 in an offline update.
     """
 
     new_steps: Array
     fraction: Array = 0.0
+    collected: Array = None
 
 
 class Update(NamedTuple):
@@ -125,6 +128,7 @@ class Algorithm:
         update: `(config, state, batch, progress) -> Update`.
         policy: how to act; `policy_params(state)` gives its parameters.
         store: `(num_envs, time_limit) -> Rollouts | Paths | Replay`.
+        with_policy: optional, `(state, PolicyParams) -> state` on NumPy arrays; it lets a run take `init_from`.
     """
 
     init: Callable[[Any, Array], Any]
@@ -132,6 +136,7 @@ class Algorithm:
     policy: Policy
     policy_params: Callable[[Any], PolicyParams]
     store: Callable[[int, int | None], Rollouts | Paths | Replay]
+    with_policy: Callable[[Any, PolicyParams], Any] | None = None
 
     def act(self, state: Any, observations: Tree, noise: Array = None, memory: Tree = ()) -> tuple[Array, Tree]:
         """`Policy.act` with this state's parameters."""
@@ -156,6 +161,11 @@ class AgentConfig(Settings, abc.ABC):
     def decays_to_zero(self) -> bool:
         """Whether learning stops once the schedules have run out."""
         return False
+
+    @property
+    def needs_dataset(self) -> str | None:
+        """A setting that is on, and that means nothing without offline updates."""
+        return None
 
     def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
         (traced, static), values = _field_names(type(self)), vars(self)

@@ -63,6 +63,11 @@ class AwrConfig(ActorCriticConfig):
     actor_loss_weight: float = setting(1.0, "Weight of the regression loss.", traced=True, least=0)
     action_bound_weight: float = setting(10.0, "Penalty on Box means outside the bounds.", traced=True, least=0)
     action_l2_weight: float = setting(0.0, "Penalty on the squared means or logits.", traced=True, least=0)
+    behavior_cloning: bool = setting(False, "In offline updates, every sample has weight 1.")
+
+    @property
+    def needs_dataset(self) -> str | None:
+        return "behavior_cloning" if self.behavior_cloning else None
 
     def check(self) -> None:
         steps = max(self.actor_steps, self.critic_steps)
@@ -80,6 +85,7 @@ class AwrConfig(ActorCriticConfig):
             policy=model.policy,
             policy_params=lambda state: model.policy_params(state.params, state.normalizer),
             store=lambda num_envs, time_limit: Paths(self.collect_steps, self.buffer_size, True, self.layout),
+            with_policy=model.with_policy,
         )
 
 
@@ -136,9 +142,11 @@ def actor_loss(
     return loss, {"loss/actor": loss, "train/entropy": entropy}
 
 
-def sample_weights(config: AwrConfig, advantages: Array, mask: Array) -> tuple[Array, Metrics]:
+def sample_weights(config: AwrConfig, advantages: Array, mask: Array, offline: Array = False) -> tuple[Array, Metrics]:
     """Weights `[n]` from advantages standardised over all the samples, not over a minibatch."""
     weights = advantage_weights(masked_standardize(advantages, mask), config.temperature, config.weight_clip)
+    if config.behavior_cloning:
+        weights = jnp.where(offline, 1, weights)
     return weights, {
         "train/effective_sample_size": (mask != 0).sum()
         * masked_mean(weights, mask) ** 2
@@ -189,8 +197,12 @@ def update(model: ActorCritic, config: AwrConfig, state: AwrState, batch: PathBa
     scaling, normalizer = model.observe(state.normalizer, steps, progress.new_steps)
     actor_optimizer, critic_optimizer = _optimizers(config, progress)
     value_scale = 1 / jnp.where(config.gamma < 1, 1 - config.gamma, 1) if config.scale_values else 1.0
-    critic_steps = scaled_steps(config.critic_steps, progress.new_steps, config.collect_steps)
-    actor_steps = scaled_steps(config.actor_steps, progress.new_steps, config.collect_steps)
+    offline, collected = False, progress.new_steps
+    if progress.collected is not None:  # an offline update takes as many gradient steps as an ordinary one
+        offline = progress.collected == 0
+        collected = jnp.where(offline, config.collect_steps, progress.collected)
+    critic_steps = scaled_steps(config.critic_steps, collected, config.collect_steps)
+    actor_steps = scaled_steps(config.actor_steps, collected, config.collect_steps)
     descend_as_critic = functools.partial(
         descend,
         samples=steps.samples,
@@ -202,7 +214,7 @@ def update(model: ActorCritic, config: AwrConfig, state: AwrState, batch: PathBa
     returns, values = model.value_targets(params, scaling, steps, value_scale, config.gamma, config.td_lambda)
     metrics = {"train/explained_variance": explained_variance(returns, values, flat.mask)}
     if config.unified_loss:
-        weights, weight_metrics = sample_weights(config, returns - values, flat.mask)
+        weights, weight_metrics = sample_weights(config, returns - values, flat.mask, offline)
         params, optimizers["both"], losses = descend_as_critic(
             functools.partial(_unified_objective, model, config, scaling),
             params,
@@ -221,7 +233,7 @@ def update(model: ActorCritic, config: AwrConfig, state: AwrState, batch: PathBa
         data=_Minibatch(flat.observations, returns / value_scale),
     )
     returns, values = model.value_targets(params, scaling, steps, value_scale, config.gamma, config.td_lambda)
-    weights, weight_metrics = sample_weights(config, returns - values, flat.mask)
+    weights, weight_metrics = sample_weights(config, returns - values, flat.mask, offline)
     params["actor"], optimizers["actor"], actor_metrics = descend(
         functools.partial(_actor_objective, model, config, scaling),
         params["actor"],

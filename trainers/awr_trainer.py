@@ -17,7 +17,8 @@ from ..utils.trees import Tree
 from .awr import AwrConfig
 from .checkpoints import Checkpoints
 from .evaluation import episode_metrics, run_episodes
-from .host_driver import BatchLearner, make_learner
+from .host_batches import BatchLearner
+from .host_driver import make_learner
 from .keywords import keywords_in_errors
 from .policy import TrainedPolicy
 
@@ -134,7 +135,7 @@ class AwrTrainer:
 
     @property
     def _replay_buffer(self) -> ReplayBuffer:
-        return self._collector.buffer
+        return self._collector.paths.buffer
 
     def collect_trajectories(self, train: bool = True) -> list[Trajectory]:
         """New episodes, with the actions that the environment was given.
@@ -152,7 +153,7 @@ class AwrTrainer:
         self._collector.on_path = lambda path: collected.append(
             Trajectory.from_path(path._replace(actions=to_env(path.actions)))
         )
-        self._collector.goal = self._collector.new_steps + self._config.collect_steps
+        self._collector.paths.goal = self._collector.paths.new_steps + self._config.collect_steps
         try:
             self._collect()
         finally:
@@ -196,13 +197,13 @@ class AwrTrainer:
     def reset(self, output_dir: PathLike | None = None) -> None:
         """Empties the buffer. With `output_dir`, saves there from now on, and first loads any checkpoint in it."""
         self._use_directory(output_dir)
-        self._collector.clear()
+        self._collector.paths.clear()
 
     def _collect(self) -> None:
-        before = self._collector.new_steps
+        before = self._collector.paths.new_steps
         with keywords_in_errors(_HYPERPARAMETERS):
             self._learner.collect()
-        self._n_observations_seen += self._collector.new_steps - before
+        self._n_observations_seen += self._collector.paths.new_steps - before
 
     def _due(self, every: int) -> bool:
         return every > 0 and self.epoch % every == 0

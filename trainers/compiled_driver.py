@@ -23,6 +23,7 @@ from .driver import Advance, Goal, Row, diverged, saved_learner
 from .evaluation import episode_metrics
 from .placement import Placement
 from .policy import PolicyParams, TrainedPolicy
+from .warm_start import started_from
 
 # Long enough to hide the cost of a call, and short enough for a progress bar and for Ctrl-C.
 _CHUNK_SECONDS = 0.5
@@ -125,6 +126,11 @@ class CompiledLearner:
     @property
     def policy(self) -> TrainedPolicy:
         return TrainedPolicy(self._training.algorithm.policy, self.policy_params)
+
+    def start_from(self, policy: TrainedPolicy) -> None:
+        fresh = self._driver.state_of(self._index)
+        learner = started_from(self._training.algorithm, fresh.learner, policy)
+        self._driver.set_state(self._index, fresh._replace(learner=learner))
 
     def account(self, records: Records, count: int) -> Advance:
         """Turns this run's first `count` records into rows."""

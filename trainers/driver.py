@@ -16,6 +16,9 @@ from .policy import TrainedPolicy
 
 Row: TypeAlias = dict[str, Any]
 
+OFFLINE_UPDATE = "offline_update"
+"""In the rows of offline updates, which are all at step 0, this key counts them from 1."""
+
 
 class Goal(NamedTuple):
     """Train from the update at step `start` until the first at or past `step`. Schedules end at `schedule_steps`.
@@ -44,6 +47,9 @@ class Learner(Protocol):
 
     @property
     def policy(self) -> TrainedPolicy: ...
+
+    def start_from(self, policy: TrainedPolicy) -> None:
+        """Before any training, takes over this policy."""
 
     def state_dict(self) -> dict[str, Tree]: ...
 

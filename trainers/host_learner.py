@@ -22,6 +22,7 @@ from .compilation import acts_with_numpy, choose_devices, compile_in_background,
 from .driver import Advance, Goal, saved_learner
 from .host_actor import HostActor, act_on_device
 from .policy import TrainedPolicy
+from .warm_start import started_from
 
 SomeCollector = TypeVar("SomeCollector", bound=Collector)
 
@@ -105,6 +106,12 @@ class HostLearner(abc.ABC, Generic[SomeCollector]):
         """Steps the environments until there is enough for an update (True) or `should_stop()` (False)."""
         return self.collector.collect(self.actor.of(self.state), should_stop)
 
+    def start_from(self, policy: TrainedPolicy) -> None:
+        self._from_host(started_from(self.algorithm, self._on_host(), policy))
+
+    def _from_host(self, state: Any) -> None:
+        self.state = jax.device_put(self._packing.pack_on_host(state), self.programs.device)
+
     def _on_host(self) -> Any:
         return self._packing.unpack_on_host(self.state)
 
@@ -124,7 +131,5 @@ class HostLearner(abc.ABC, Generic[SomeCollector]):
             raise InputError("the checkpoint is of a compiled environment; use the same one, or another directory")
         state = saved_learner(saved, self._on_host(), self._envs.num_envs, self._envs.spaces)
         self.collector.load_state_dict(saved["collector"])
-        self.state, self.updates = (
-            jax.device_put(self._packing.pack_on_host(state), self.programs.device),
-            saved["updates"],
-        )
+        self._from_host(state)
+        self.updates = saved["updates"]

@@ -131,6 +131,27 @@ class TrainedPolicy:
     def spaces(self) -> Spaces:
         return self._policy.spaces
 
+    def fitted_to(self, spaces: Spaces) -> "TrainedPolicy":
+        """The same policy for spaces that differ from its own only in the bounds and dtypes of their numbers.
+
+        A policy that was learned without an environment has the bounds that its data had.
+        """
+        if spaces == self.spaces:
+            return self
+        policy, params = dataclasses.replace(self._policy, spaces=spaces), self._params
+        if not spaces.alike(self.spaces):
+            raise InputError(f"the policy is for {self.spaces}, not {spaces}; use the environment that it learned")
+        if not spaces.action.discrete and policy.rescale_actions:
+            old_centre, old_radius = (part.reshape(-1) for part in self.spaces.action.centre_and_radius)
+            centre, radius = (part.reshape(-1) for part in spaces.action.centre_and_radius)
+            radius = np.where(radius > 0, radius, 1)
+            stretch, shift = (old_radius / radius).astype(np.float32), (old_centre - centre) / radius
+            *hidden, last = params.network
+            last = {"kernel": last["kernel"] * stretch[None], "bias": np.float32(last["bias"] * stretch + shift)}
+            log_std = params.log_std + np.log(np.where(stretch > 0, stretch, 1))
+            params = params._replace(network=[*hidden, last], log_std=log_std)
+        return TrainedPolicy(policy, params)
+
     @functools.cached_property
     def _to_env(self) -> Callable[[np.ndarray], np.ndarray]:
         return self.spaces.action.action_converter(rescale=self._policy.rescale_actions)

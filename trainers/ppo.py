@@ -81,6 +81,7 @@ class PpoConfig(ActorCriticConfig):
             policy=model.policy,
             policy_params=lambda state: model.policy_params(state.params, state.normalizer),
             store=self._store,
+            with_policy=model.with_policy,
         )
 
     def _store(self, num_envs: int, time_limit: int | None) -> Rollouts | Paths:

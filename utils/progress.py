@@ -10,8 +10,8 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class ProgressDisplay:
-    def __init__(self, step: int, total_steps: int) -> None:
-        self._first_step, self._total_steps = step, total_steps
+    def __init__(self, step: int, total_steps: int, unit: str = "step") -> None:
+        self._first_step, self._total_steps, self._unit = step, total_steps, unit
         self._started = time.perf_counter()
         self._last_line = float("-inf")
         self._returns: dict[str, float] = {}
@@ -29,12 +29,13 @@ class ProgressDisplay:
         speed = max(step - self._first_step, 1) / (now - self._started)
         left = datetime.timedelta(seconds=round(min(max(self._total_steps - step, 0) / speed, 1e12)))
         returns = [f"{label} {_short(value)}" for label, value in self._returns.items()]
-        status = "  ".join([f"{step:,}/{self._total_steps:,}", f"{speed:,.0f} steps/s", *returns, f"{left} left"])
+        pace = f"{speed:,.{0 if speed >= 10 else 1}f} {self._unit}s/s"
+        status = "  ".join([f"{step:,}/{self._total_steps:,}", pace, *returns, f"{left} left"])
         if self._bar is not None:
             self._bar.update(self._bar.task_ids[0], completed=step, description=status)
         elif "eval/return" in metrics or now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now
-            say(f"step {status}")
+            say(f"{self._unit} {status}")
 
     def close(self) -> None:
         if self._bar is not None:

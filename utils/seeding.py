@@ -43,6 +43,8 @@ class Stream(enum.IntEnum):
     TRAIN_ENVS = 2
     EVAL_ENVS = 3
     REPLAY = 4
+    DATASET = 5
+    ACTORS = 6
 
 
 def stream_seeds(seed: int, stream: Stream, count: int, position: int = 0) -> list[int]:

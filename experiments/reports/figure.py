@@ -17,6 +17,7 @@ from .groups import Group, Section
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c8c8c")
 
 _ROWS = {"eval/return": "evaluation return", "train/return": "training return"}
+_OFFLINE_ROWS = {"eval/return": "evaluation return", "loss/actor": "actor's loss"}
 _MOST_MARKED = 25
 _LEGEND_WIDTH = 120  # in characters
 
@@ -29,6 +30,9 @@ def draw(section: Section) -> np.ndarray:
     columns = max(1, min(4, _LEGEND_WIDTH // (max(map(len, labels)) + 8)))
     runs = [run for group in section.groups for run in group.runs]
     rows = {"train/return": "episode return"} if all(run.is_monitor for run in runs) else _ROWS
+    if section.offline:
+        rows = _OFFLINE_ROWS if any(len(run.returns) for run in runs) else {"loss/actor": _OFFLINE_ROWS["loss/actor"]}
+    step_label = "offline updates" if section.offline else "environment steps"
     time_label = (
         "wall time (seconds)" if any(run.is_monitor for run in runs) else "wall time after compilation (seconds)"
     )
@@ -43,7 +47,7 @@ def draw(section: Section) -> np.ndarray:
                 _draw_curve(axes, group, colour, metric, against_time)
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(alpha=0.25)
-    for axes, name in zip(grid[-1], ("environment steps", time_label), strict=True):
+    for axes, name in zip(grid[-1], (step_label, time_label), strict=True):
         axes.set(xlabel=name, xlim=(0, None))
     grid[-1][0].xaxis.set_major_formatter(EngFormatter(sep=""))
     which = f"; the best {len(COLOURS)} of {len(section.groups)}" if len(section.groups) > len(COLOURS) else ""

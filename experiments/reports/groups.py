@@ -15,7 +15,7 @@ from .results import MONITOR_KEY, RunResult
 from .statistics import Estimate, estimate, interquartile_mean
 
 # These change neither what is learned nor how it is measured.
-_INCIDENTAL = ("seed", "checkpoint_every", "eval_every", "video")
+_INCIDENTAL = ("seed", "checkpoint_every", "eval_every", "offline_eval_every", "video")
 _MOST_POINTS = 100
 
 
@@ -53,7 +53,7 @@ class Group:
         """The estimate over seeds, at the points of the run that lasts longest."""
         lines = []
         for run in self.counted:
-            steps, values = _thinned(run.curves[metric])
+            steps, values = _thinned(run.curves.get(metric, np.zeros((2, 0))))
             if len(steps) and (run.clock.size or not against_time):
                 lines.append((np.interp(steps, *run.clock) if against_time else steps, values))
         if not lines:
@@ -63,22 +63,30 @@ class Group:
 
 
 class Section(NamedTuple):
-    """One environment's groups, best first, and the keys in which they differ."""
+    """One environment's groups, best first, and the keys in which they differ.
+
+    If no run has taken a step, the section is `offline`, and its curves follow the offline updates.
+    """
 
     env: str
     keys: list[str]
     groups: list[Group]
+    offline: bool = False
 
 
 def rank(results: Iterable[RunResult]) -> list[Section]:
     """Returns of different environments cannot be compared, so each is ranked on its own."""
     by_env: dict[str, list[RunResult]] = {}
     for run in results:
-        by_env.setdefault(str(run.settings.get("env") or run.settings.get("env_fn")), []).append(run)
+        env = run.settings.get("env") or run.settings.get("env_fn") or "no environment"
+        by_env.setdefault(str(env), []).append(run)
     return [_section(env, runs) for env, runs in sorted(by_env.items())]
 
 
 def _section(env: str, runs: Sequence[RunResult]) -> Section:
+    offline = any(run.by_updates for run in runs) and all(run.by_updates or not len(run.returns) for run in runs)
+    if offline:
+        runs = [run.by_updates or run for run in runs]
     keys = _differing_keys([run for run in runs if not run.is_monitor])
     if logs := sum(run.is_monitor for run in runs):
         keys = list(dict.fromkeys([*(["algorithm"] if logs < len(runs) else []), *keys, MONITOR_KEY]))
@@ -91,7 +99,7 @@ def _section(env: str, runs: Sequence[RunResult]) -> Section:
             warnings.warn(f"the group of {members[0].path} repeats a seed, so its interval is too narrow", stacklevel=2)
         settings = {key: value for key, value in members[0].settings.items() if key not in _INCIDENTAL}
         groups.append(Group(settings, {key: settings[key] for key in keys if key in settings}, members))
-    return Section(env, keys, sorted(groups, key=_standing))
+    return Section(env, keys, sorted(groups, key=_standing), offline)
 
 
 def _standing(group: Group) -> tuple[float, ...]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...configs._loading import RECORD_KEYS
 from ...configs._schema import flatten
+from ...trainers.driver import OFFLINE_UPDATE
 from ...utils.errors import InputError
 from ...utils.files import PathLike
 from ..clock import read_clock
@@ -19,6 +20,7 @@ from .monitor_files import MonitorLog, is_monitor_name, read_monitor_file
 from .monitor_runs import MonitorRun, monitor_runs
 
 METRICS = ("eval/return", "train/return")
+OFFLINE_METRICS = ("eval/return", "loss/actor")
 
 MONITOR_KEY = "monitor"
 """The setting that names a monitor log, which has no others to be told apart by."""
@@ -30,7 +32,10 @@ _WANTED = "give the directory of a run or of a sweep, or a monitor CSV"
 
 @dataclasses.dataclass(frozen=True)
 class RunResult:
-    """`curves` has each metric's steps and values `[2, points]`, and `clock` has steps and seconds likewise."""
+    """`curves` has each metric's steps and values `[2, points]`, and `clock` has steps and seconds likewise.
+
+    A run with offline updates and no step also has `by_updates`: itself, with those updates in place of steps.
+    """
 
     path: Path
     settings: dict[str, Any]
@@ -38,6 +43,7 @@ class RunResult:
     curves: dict[str, np.ndarray]
     clock: np.ndarray
     is_monitor: bool = False
+    by_updates: "RunResult | None" = None
 
     @property
     def returns(self) -> np.ndarray:
@@ -99,13 +105,21 @@ def _read(run: RunDirectory) -> RunResult:
     values = flatten({key: value for key, value in run.read_config().items() if key not in RECORD_KEYS})
     kwargs = values.pop("env_kwargs", {})
     values |= {f"env_kwargs.{key}": value for key, value in kwargs.items()} if isinstance(kwargs, dict) else {}
-    lines = read_points(run.metrics, *METRICS) if run.metrics.exists() else [[] for _ in METRICS]
-    curves = {name: _columns(points) for name, points in zip(METRICS, lines, strict=True)}
     status = run.status()
-    if status == "finished" and not lines[0]:
+
+    def along(axis: str, names: tuple[str, ...]) -> RunResult:
+        lines = read_points(run.metrics, *names, axis=axis) if run.metrics.exists() else [[] for _ in names]
+        curves = {name: _columns(points) for name, points in zip(names, lines, strict=True)}
+        clock = read_clock(run.clock, axis) or _even_pace(run)
+        start = [] if not clock or clock[0][0] == 0 else [(0.0, 0.0)]  # offline updates take time at step 0
+        return RunResult(run.path, values, status, curves, _columns([*start, *clock]))
+
+    result = along("step", METRICS)
+    if status == "finished" and not len(result.returns) and (values.get("env") or values.get("env_fn")):
         raise InputError(f"{run.metrics} has no evaluation, although the run finished; restore it from a copy")
-    clock = read_clock(run.clock) or _even_pace(run)
-    return RunResult(run.path, values, status, curves, _columns([(0, 0), *clock] if clock else []))
+    if values.get("offline_updates") and not any(curve[0].any() for curve in result.curves.values()):
+        return dataclasses.replace(result, by_updates=along(OFFLINE_UPDATE, OFFLINE_METRICS))
+    return result
 
 
 def _even_pace(run: RunDirectory) -> list[tuple[float, float]]:

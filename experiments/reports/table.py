@@ -48,6 +48,8 @@ def _note(group: Group) -> str:
     if group.runs[0].is_monitor:
         episodes = min(max(len(run.returns) for run in group.runs), SCORED_EPISODES)
         return {0: "no episodes", 1: "1 logged episode"}.get(episodes, f"last {episodes} logged episodes")
+    if group.count("finished") and not group.scores:
+        return "not evaluated"
     return ", ".join(f"{group.count(status)} {status}" for status in ("failed", "unfinished") if group.count(status))
 
 

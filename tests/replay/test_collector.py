@@ -73,7 +73,7 @@ def test_episode_statistics_hold_across_rollouts(kind):
 def test_members_that_end_at_different_times(mode):
     collector = paths(adopt(SyncVectorEnv([lambda: Counter(2), lambda: Counter(5)], autoreset_mode=mode)), 600)
     gather(collector)
-    seen = {tuple(path.observations[:, 0]) for path in collector.buffer.paths()}
+    seen = {tuple(path.observations[:, 0]) for path in collector.paths.buffer.paths()}
     assert seen == {(0, 1, 2), (0, 1, 2, 3, 4, 5)}
 
 

@@ -1,0 +1,76 @@
+"""Learns from a dataset alone at first, and then from it and from new paths together."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..replay.batch import PathBatch
+from ..replay.logged_paths import LoggedPaths
+from ..replay.path_store import PathStore
+from ..utils.errors import InputError
+from ..utils.trees import Tree
+from .algorithm import AgentConfig, Algorithm, Progress
+from .driver import OFFLINE_UPDATE, Advance, Goal
+from .host_batches import BatchLearner
+from .host_learner import HostPrograms
+
+
+class Offline(NamedTuple):
+    """Logged paths, and how many updates to make on them before the first step."""
+
+    paths: LoggedPaths
+    updates: int
+
+
+def store_for_dataset(collector: Any, algorithm: str) -> PathStore:
+    store = getattr(collector, "paths", None)
+    if store is None or not store.keep:
+        raise InputError(
+            f"{algorithm.upper()} cannot learn from a dataset; use --config=awr_offline, whose run can then start "
+            "one of PPO through --config.init_from"
+        )
+    return store
+
+
+class OfflineLearner(BatchLearner):
+    """Each batch holds logged paths and then the buffer's. A checkpoint has only the dataset's fingerprint."""
+
+    _BLANK_PROGRESS = Progress(np.int32(0), np.float32(0), np.int32(0))
+
+    def __init__(
+        self,
+        config: AgentConfig,
+        algorithm: Algorithm,
+        collector: Any,
+        seed: int,
+        device: str,
+        programs: HostPrograms | None,
+        offline: Offline,
+    ) -> None:
+        self._store, (self._logged, self._wanted) = store_for_dataset(collector, config.algorithm), offline
+        self._store.make_room(self._logged.slots, self._logged.longest)
+        super().__init__(config, algorithm, collector, seed, device, programs)
+
+    def advance(self, goal: Goal, should_stop: Callable[[], bool]) -> Advance:
+        if self.updates >= self._wanted:
+            return super().advance(goal, should_stop)
+        metrics = self.learn()
+        return Advance([(0, {OFFLINE_UPDATE: self.updates} | metrics)])
+
+    def _take_batch(self, fraction: np.float32) -> tuple[PathBatch, Progress]:
+        logged = self._logged.for_update(self.updates, self.steps)
+        batch, collected = self._store.take_batch([logged])
+        unseen = collected + (0 if self.updates else logged.steps.sum())
+        return batch, Progress(np.int32(unseen), fraction, np.int32(collected))
+
+    def state_dict(self) -> dict[str, Tree]:
+        return super().state_dict() | {"dataset": self._logged.dataset.fingerprint}
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        if saved.get("dataset") != (dataset := self._logged.dataset).fingerprint:
+            raise InputError(
+                f"{dataset.source} has changed since this run began; put the same episodes back, or choose "
+                "another workdir"
+            )
+        super().load_state_dict(saved)
