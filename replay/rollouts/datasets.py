@@ -1,0 +1,184 @@
+"""Steps with their advantages or successors, and batches of them. A dataset holds its steps in memory."""
+
+import copy
+import functools
+import inspect
+import itertools
+import math
+import statistics
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...utils.errors import InputError
+from ...utils.seeding import as_generator
+from ...utils.settings import real_number, whole_number
+from ...utils.trees import Tree, tree_stack
+from .configs import default_transform
+from .rollout import Rollout
+from .step import Step, reward_of
+
+Transform = Callable[..., Any]
+
+
+# These two work in Python floats, one step after another, so that results agree to the last bit on every machine.
+# `utils.returns` may sum in another order.
+def _set_returns(episode: Sequence[Step], discount: float) -> None:
+    later = 0.0
+    for step in reversed(episode):
+        step.advantage = later = float(step.reward) + discount * later
+
+
+def _standardise(steps: Sequence[Step]) -> None:
+    returns: list[Any] = [step.advantage for step in steps]
+    if not all(map(math.isfinite, returns)):
+        raise InputError("a return is not finite, so there are no advantages; correct the rewards")
+    mean, deviation = (statistics.mean(returns), statistics.stdev(returns)) if len(steps) > 1 else (None, 0.0)
+    for step, value in zip(steps, returns, strict=True):
+        step.advantage = 0.0 if mean is None else (value - mean) / (deviation + 1e-12)
+
+
+def _discount(value: float) -> float:
+    return real_number("discount_factor", value, least=0, most=1)
+
+
+def _episodes(rollout: Rollout) -> Iterator[list[Step]]:
+    rollout.finalize()
+    return map(list, rollout)
+
+
+def _advantaged_steps(rollout: Rollout, discount: float, markers: bool) -> list[Step]:
+    steps, discount = [], _discount(discount)
+    for episode in _episodes(rollout):
+        _set_returns(episode, discount)
+        steps += [step for step in episode if markers or not step.done]
+    _standardise(steps)
+    return steps
+
+
+def _at_precision(transform: Transform | None, precision: Any) -> Transform:
+    """A transform gets `dtype=` if it takes one; otherwise its result is cast."""
+    chosen: Transform = default_transform if transform is None else transform
+    try:
+        inspect.signature(chosen).bind(None, dtype=precision)
+    except (TypeError, ValueError):
+        return lambda observation: default_transform(chosen(observation), precision)
+    return functools.partial(chosen, dtype=precision)
+
+
+def _policy_action(action_transform: Any, step: Step) -> Any:
+    return step.action if action_transform is None else action_transform.invert(step.action)
+
+
+class RolloutDatasetBase:
+    """Every step, as (transformed observation, action, reward, advantage)."""
+
+    def __init__(self, config: Any, rollout: Rollout) -> None:
+        self.rollout, self._transform = rollout, config.transform or default_transform
+        self._steps = _advantaged_steps(rollout, config.discount_factor, markers=True)
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __getitem__(self, index: int) -> tuple[Tree, Any, float, Any]:
+        step = self._steps[index]
+        return self._transform(step.observation), step.action, step.reward, step.advantage
+
+
+class SARAdvantageDataset:
+    """The steps that are not done, as (transformed observation, policy index, reward, advantage)."""
+
+    def __init__(
+        self,
+        rollout: Rollout,
+        state_transform: Transform | None,
+        action_transform: Any,
+        precision: Any = np.float32,
+        discount_factor: float = 0.99,
+    ) -> None:
+        self.rollout, self._actions = rollout, action_transform
+        self._transform = _at_precision(state_transform, precision)
+        self._steps = _advantaged_steps(rollout, discount_factor, markers=False)
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __getitem__(self, index: int) -> tuple[Tree, Any, float, Any]:
+        step = self._steps[index]
+        return self._transform(step.observation), _policy_action(self._actions, step), step.reward, step.advantage
+
+
+class SARSDataset:
+    """The steps that are not done and have a successor, as (observation, policy index, reward, next one, next done)."""
+
+    def __init__(
+        self, rollout: Rollout, state_transform: Transform | None, action_transform: Any, precision: Any = np.float32
+    ) -> None:
+        self.rollout, self._actions = rollout, action_transform
+        self._transform = _at_precision(state_transform, precision)
+        self._pairs = [pair for steps in _episodes(rollout) for pair in itertools.pairwise(steps) if not pair[0].done]
+
+    def __len__(self) -> int:
+        return len(self._pairs)
+
+    def __getitem__(self, index: int) -> tuple[Tree, Any, float, Tree, bool]:
+        step, after = self._pairs[index]
+        action = _policy_action(self._actions, step)
+        return self._transform(step.observation), action, step.reward, self._transform(after.observation), after.done
+
+
+class BufferedRolloutDataset:
+    """Episodes gathered in this process, with no Redis. Items are (observation, action, reward, advantage)."""
+
+    def __init__(self, discount_factor: float, transform: Transform | None = None) -> None:
+        self.discount_factor, self.transform = _discount(discount_factor), transform
+        self.rollouts: list[Step] = []
+        self._open: dict[Hashable, list[Step]] = {}
+
+    def append(self, observation: Tree, action: Any, reward: float, done: bool, episode: Hashable = 0) -> None:
+        """Adds a copy to the open episode of that key. On `done` its steps get their returns and join `rollouts`."""
+        step = Step(copy.deepcopy(observation), copy.deepcopy(action), reward, bool(done))
+        step.reward = reward_of(step)
+        self._open.setdefault(episode, []).append(step)
+        if step.done:
+            _set_returns(self._open[episode], self.discount_factor)
+            self.rollouts += self._open.pop(episode)
+
+    def end_rollout(self) -> None:
+        """Standardises the advantages in place."""
+        _standardise(self.rollouts)
+
+    def total_reward(self) -> float:
+        return sum((step.reward for step in self.rollouts), 0.0)
+
+    def __len__(self) -> int:
+        return len(self.rollouts)
+
+    def __getitem__(self, index: int) -> tuple[Tree, Any, float, Any]:
+        step = self.rollouts[index]
+        observation = step.observation if self.transform is None else self.transform(step.observation)
+        return observation, step.action, step.reward, step.advantage
+
+
+class DataLoader:
+    """Tuples of `[batch_size, ...]` arrays, one for each field of an item. Each pass is shuffled anew."""
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        seed: int | np.random.Generator | None = None,
+    ) -> None:
+        self.dataset, self.batch_size = dataset, whole_number("batch_size", batch_size, 1)
+        self.shuffle, self.drop_last, self._generator = shuffle, drop_last, as_generator(seed)
+
+    def __len__(self) -> int:
+        return (len(self.dataset) + (0 if self.drop_last else self.batch_size - 1)) // self.batch_size
+
+    def __iter__(self) -> Iterator[tuple[Tree, ...]]:
+        order = self._generator.permutation(len(self.dataset)).tolist() if self.shuffle else range(len(self.dataset))
+        for start in range(0, len(self) * self.batch_size, self.batch_size):
+            yield tree_stack([tuple(self.dataset[index]) for index in order[start : start + self.batch_size]])

@@ -1,0 +1,169 @@
+"""Steps of one fixed size, so that a whole path is one table and is coded without a loop over its steps."""
+
+import json
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...utils.errors import InputError
+from ...utils.tree_files import join_tree, split_tree
+from ...utils.trees import Tree, tree_map
+from ..trajectory import Path
+from .coders import REWARD_AND_FLAGS
+from .step import DONE, TRUNCATED, Step, check_flags, flagged_step, flags_of, reward_of, undecodable
+
+_NUMBERS = "biuf"
+_LARGEST_STEP = 1 << 29  # Redis's limit for one value
+
+
+class Columns(NamedTuple):
+    """The n steps of an episode, as `[n, ...]` arrays."""
+
+    observations: Tree
+    actions: Tree
+    rewards: np.ndarray
+    flags: np.ndarray
+    logps: np.ndarray | None = None
+
+
+class _Field:
+    """Where one array lies in a step's bytes. A plain class, since trees take tuples and dataclasses for containers."""
+
+    def __init__(self, name: str, dtype: Any, shape: list[int], start: int) -> None:
+        self.name, self.dtype, self.shape, self.start = name, np.dtype(dtype), tuple(shape), start
+        if self.dtype.kind not in _NUMBERS or not all(type(size) is int and size >= 0 for size in shape):
+            raise ValueError(f"{name} is not an array of numbers")
+        self.stop = start + math.prod(shape) * self.dtype.itemsize
+
+    def cast(self, value: Any, leading: tuple[int, ...] = ()) -> np.ndarray:
+        """`value` as a `[*leading, *shape]` array of this dtype. Only floats may be rounded."""
+        array = np.asarray(value)
+        if array.shape != leading + self.shape or array.dtype.kind not in _NUMBERS:
+            raise InputError(
+                f"{self.name} is {array.dtype}{list(array.shape)} where the coder needs "
+                f"{self.dtype}{list(leading + self.shape)}; correct it, or make the coder from an example like it"
+            )
+        if array.dtype == self.dtype:
+            return array
+        with np.errstate(invalid="ignore"):
+            cast = array.astype(self.dtype)
+        if self.dtype.kind != "f" and not np.array_equal(array, cast):
+            raise InputError(f"{self.name} has values that {self.dtype} cannot hold; make the coder from {array.dtype}")
+        return cast
+
+    def column(self, table: np.ndarray) -> np.ndarray:
+        """A view `[n, *shape]` into the bytes `[n, size]` of n steps."""
+        return table[:, self.start : self.stop].view(self.dtype).reshape(len(table), *self.shape)
+
+
+_REWARD, _FLAGS = _Field("reward", ">f8", [], 0), _Field("flags", "u1", [], 8)
+
+
+def _each(function: Callable[[_Field], Any], fields: Tree) -> Tree:
+    return function(fields) if type(fields) is _Field else tree_map(function, fields)
+
+
+def _pairs(fields: Tree, values: Tree) -> list[tuple[_Field, Any]]:
+    if type(fields) is _Field:
+        return [(fields, values)]
+    pairs: list[tuple[_Field, Any]] = []
+    try:
+        tree_map(lambda field, value: pairs.append((field, value)), fields, values)
+    except ValueError as error:
+        raise InputError(f"a step is not nested like the coder's example: {error}") from None
+    return pairs
+
+
+class PathCoder:
+    """Observations and actions that are arrays, or dicts and tuples of arrays. Make one with `like`.
+
+    A step is a big-endian float64 reward, a byte of flags, then each array's data in the order of their names.
+    `layout` is JSON that says what they are; a rollout keeps it, and `PathCoder(layout)` rebuilds the coder.
+    """
+
+    def __init__(self, layout: str | bytes) -> None:
+        fields: dict[str, _Field] = {}
+        self.step_size = REWARD_AND_FLAGS.size
+        try:
+            parsed = json.loads(layout)
+            for name, (dtype, shape) in sorted(parsed["arrays"].items()):
+                fields[name] = _Field(name.removeprefix("tree."), dtype, shape, self.step_size)
+                self.step_size = fields[name].stop
+            tree = join_tree(parsed["outline"], fields.pop)
+            self._observation, self._action, self._logp = tree["observation"], tree["action"], tree["logp"]
+            tree_map(lambda field: field.stop, tree)
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            raise undecodable("the layout is not one that PathCoder.like made") from None
+        if self.step_size > _LARGEST_STEP:
+            raise InputError(f"a step of {self.step_size} bytes is more than Redis holds in a value; use smaller ones")
+        self.layout, self._arrays = json.dumps(parsed), parsed["arrays"]
+
+    @classmethod
+    def like(cls, observation: Tree, action: Tree, logp: Any = None) -> "PathCoder":
+        """The coder for steps with the nesting, shapes and dtypes of this one. Give `logp` if paths have `logps`."""
+        try:
+            example = tree_map(np.asarray, {"observation": observation, "action": action, "logp": logp})
+            outline, arrays = split_tree(example, kinds=_NUMBERS)
+        except ValueError as error:
+            raise InputError(f"cannot make a coder from this example: {error}") from None
+        described = {name: [array.dtype.str, array.shape] for name, array in arrays.items()}
+        return cls(json.dumps({"outline": outline, "arrays": described}))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PathCoder) and self._arrays == other._arrays
+
+    def __repr__(self) -> str:
+        arrays = (f"{name.removeprefix('tree.')}: {np.dtype(d)}{shape}" for name, (d, shape) in self._arrays.items())
+        return f"PathCoder({', '.join(arrays)})"
+
+    def encode(self, step: Step) -> bytes:
+        if self._logp is not None:
+            raise InputError("a step has no logp; write whole paths, or make the coder without one")
+        data = bytearray(self.step_size)
+        REWARD_AND_FLAGS.pack_into(data, 0, reward_of(step), flags_of(step))
+        for field, value in _pairs(self._observation, step.observation) + _pairs(self._action, step.action):
+            data[field.start : field.stop] = field.cast(value).tobytes()
+        return bytes(data)
+
+    def decode(self, data: bytes) -> Step:
+        """Arrays with no axes come back as NumPy scalars."""
+        self._check_size(len(data))
+
+        def read(field: _Field) -> Any:
+            array = np.ndarray(field.shape, field.dtype, data, field.start)
+            return array.copy() if field.shape else array[()]
+
+        reward, flags = REWARD_AND_FLAGS.unpack_from(data)
+        return flagged_step(_each(read, self._observation), _each(read, self._action), reward, flags)
+
+    def encode_path(self, path: Path) -> np.ndarray:
+        """The bytes `[T + 1, step_size]` of T steps and a done marker, whose action and reward are 0."""
+        if (path.logps is None) != (self._logp is None):
+            raise InputError("either paths and their coder both have logps or neither does; see PathCoder.like's logp")
+        steps = len(path.rewards)
+        table = np.zeros((steps + 1, self.step_size), np.uint8)
+        for field, value in _pairs(self._observation, path.observations):
+            field.column(table)[:] = field.cast(value, (steps + 1,))
+        others = [(_REWARD, path.rewards)] + ([] if self._logp is None else [(self._logp, path.logps)])
+        for field, value in _pairs(self._action, path.actions) + others:
+            field.column(table)[:-1] = field.cast(value, (steps,))
+        table[-1, _FLAGS.start] = DONE if path.terminated else DONE | TRUNCATED
+        return table
+
+    def decode_table(self, table: np.ndarray) -> Columns:
+        """New arrays from the bytes `[n, step_size]` of n steps."""
+        self._check_size(table.shape[1])
+
+        def read(field: _Field) -> np.ndarray:
+            return field.column(table).copy()
+
+        flags, logps = read(_FLAGS), None if self._logp is None else _each(read, self._logp)
+        check_flags(int(flags.max(initial=0)))
+        rewards = _REWARD.column(table).astype(np.float64)
+        return Columns(_each(read, self._observation), _each(read, self._action), rewards, flags, logps)
+
+    def _check_size(self, size: int) -> None:
+        if size != self.step_size:
+            raise undecodable(f"a step has {size} bytes, not {self.step_size}")

@@ -1,0 +1,134 @@
+"""A handle on one rollout: an ordered set of ended episodes, open until it is finalized."""
+
+import contextlib
+import functools
+import uuid
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ...utils.errors import InputError, RunError
+from ...utils.settings import whole_number
+from ..trajectory import Path
+from . import scripts
+from .coders import Coder
+from .episode import Episode, NewEpisode
+from .index import Index
+from .keys import TAKEN
+from .paths import pack_path, unpack_paths
+from .records import Entry
+from .remote import Remote
+from .step import Step
+
+
+class Rollout:
+    """Made by `Db`. Its length counts the steps of ended episodes, done markers included."""
+
+    def __init__(self, id: int, remote: Remote, coder: Coder) -> None:
+        self.id, self.coder, self._remote = id, coder, remote
+        self._index: Index | None = None
+        self._take_id = uuid.uuid4().hex
+
+    def __repr__(self) -> str:
+        return f"Rollout({self.id} at {self._remote.connection.address})"
+
+    def __len__(self) -> int:
+        return self._status()[1]
+
+    def num_episodes(self) -> int:
+        return self._status()[2]
+
+    def is_finalized(self) -> bool:
+        """Whether episodes can no longer join, which also holds once the rollout is deleted."""
+        return self._status()[0] != scripts.OPEN
+
+    def create_episode(self) -> Episode:
+        return NewEpisode(self._remote, self.coder)
+
+    def add_paths(self, paths: Iterable[Path], labels: Iterable[Any] | None = None) -> int:
+        """Joins whole episodes, all or none, in one round trip. Returns `len(self)`.
+
+        A path of T steps is stored as T + 1: a done marker holds its final observation. A label is a little JSON, which
+        `take_paths` gives back. A finalized rollout leaves the paths out; a deleted one is a LookupError.
+        """
+        paths = list(paths)
+        labels = [None] * len(paths) if labels is None else list(labels)
+        if len(labels) != len(paths):
+            raise InputError(f"there are {len(labels)} labels for {len(paths)} paths; give one for each")
+        episodes: list[Any] = []
+        for path, label in zip(paths, labels, strict=True):
+            chunks = pack_path(self.coder, path)
+            entry = Entry(uuid.uuid4().hex, len(path.rewards) + 1, sum(map(len, chunks)), label)
+            episodes += [entry.encode(), len(chunks), *chunks]
+        return self._run(scripts.ADD, self._remote.lifetimes[0], uuid.uuid4().hex, *episodes)[1]
+
+    def take_paths(self, most_steps: int) -> list[tuple[Path, Any]]:
+        """Removes the oldest ended episodes of an open rollout, and returns their paths with their labels.
+
+        It stops once the paths hold `most_steps` steps or more, not counting markers, or when none is left.
+        """
+        remote, wanted = self._remote, whole_number("most_steps", most_steps, 0)
+        receipt, expiry = remote.lifetimes
+        state, *taken = self._run(scripts.TAKE, receipt, expiry + 1000 * receipt, self._take_id, wanted)
+        # The id changes only now, so that after a RunError the next call gets what this one took.
+        claim, self._take_id = remote.key + TAKEN + self._take_id, uuid.uuid4().hex
+        if not taken:
+            if state == scripts.FINALIZED:
+                raise RuntimeError(f"rollout {self.id} is finalized and never changes; read it with paths()")
+            return []
+        episodes = [(Entry.decode(line), chunks) for line, chunks in taken]
+        with contextlib.suppress(RunError):  # the keys expire anyway, and the episodes are here
+            keys = [remote.episode_key(entry.id) for entry, _ in episodes]
+            remote.connection.call(lambda client: client.unlink(claim, *keys))
+        return [
+            (path, entry.label)
+            for entry, chunks in episodes
+            for path in unpack_paths(self.coder, entry.records(chunks))
+        ]
+
+    def finalize(self) -> None:
+        """Closes the rollout for every handle, and builds this one's index."""
+        self._run(scripts.FINALIZE)
+        self._index = self._index or Index(self._remote)
+
+    def __getitem__(self, index: int) -> Step:
+        """The step at `index`, over all episodes."""
+        return self.coder.decode(self._indexed().step(index))
+
+    def __iter__(self) -> Iterator[Episode]:
+        """The episodes, in the order in which they ended."""
+        index = self._indexed()
+        return (
+            Episode(entry.id, self.coder, entry.steps, functools.partial(index.episode, number))
+            for number, entry in enumerate(index.entries)
+        )
+
+    def offset(self, episode: Episode) -> int:
+        """The index of an episode's first step."""
+        offsets = self._indexed().offsets
+        if episode.id not in offsets:
+            raise LookupError(f"episode {episode.id} is not in rollout {self.id}; it must end before finalize()")
+        return offsets[episode.id]
+
+    def paths(self) -> Iterator[Path]:
+        """The episodes of a finalized rollout, as `ReplayBuffer.store` takes them."""
+        index = self._indexed()
+        return (path for n in range(len(index.entries)) for path in unpack_paths(self.coder, index.episode(n)))
+
+    def _status(self) -> list[int]:
+        """The state, the steps and the episodes."""
+        if self._index:
+            return [scripts.FINALIZED, self._index.starts[-1], len(self._index.entries)]
+        return self._remote.run(scripts.STATUS)
+
+    def _run(self, script: str, *arguments: Any) -> list[Any]:
+        reply = self._remote.run(script, *arguments)
+        if reply[0] == scripts.DELETED:
+            raise LookupError(f"rollout {self.id} was deleted, or the server lost it; create another")
+        return reply
+
+    def _indexed(self) -> Index:
+        if self._index is None:
+            if self._run(scripts.STATUS)[0] == scripts.OPEN:
+                raise RuntimeError(f"rollout {self.id} is still open; call finalize() before reading it")
+            self._index = Index(self._remote)
+        return self._index
