@@ -8,6 +8,7 @@ from typing import Any
 from ..configs._schema import RunSettings
 from ..envs.make import EnvFactory
 from ..envs.pure import CompiledEnv
+from ..envs.spaces import Spaces
 from ..trainers.checkpoints import CheckpointName
 from ..trainers.compiled_evaluation import run_compiled_episodes
 from ..trainers.evaluation import episode_metrics, run_episodes
@@ -27,45 +28,86 @@ def load_policy(workdir: PathLike, checkpoint: CheckpointName = "latest") -> Tra
     return RunDirectory(workdir).checkpoints.load_policy(checkpoint)[0]
 
 
+class SavedRun:
+    """A run's `policy`, its `step`, and the `environments` to play it in, as `evaluate` describes its arguments."""
+
+    def __init__(
+        self,
+        workdir: PathLike,
+        episodes: int | None,
+        checkpoint: CheckpointName,
+        seed: int | None,
+        env: str | None,
+        env_fn: EnvFactory | None,
+        trust: bool,
+    ) -> None:
+        self.directory = RunDirectory(workdir)
+        given = {key: value for key, value in {"eval_episodes": episodes, "seed": seed}.items() if value is not None}
+        values: dict[str, Any] = self.directory.read_config() | given
+        config = RunSettings(**{f.name: values[f.name] for f in dataclasses.fields(RunSettings) if f.name in values})
+        self.policy, self.step = self.directory.checkpoints.load_policy(checkpoint)
+        self._own_env = config.names_env and not env
+        self.config = _choose_environment(config, env, env_fn, trust)
+        self.environments = ConfiguredEnvs(self.config, env_fn)
+
+    def policy_for(self, spaces: Spaces) -> TrainedPolicy:
+        """The policy, to act in an environment with these spaces. InputError if it cannot."""
+        if self._own_env and spaces != self.policy.spaces:
+            raise InputError(f"the policy is for {self.policy.spaces}, not {spaces}; use the run's environment")
+        return self.policy.fitted_to(spaces)
+
+
+def _choose_environment(config: RunSettings, env: str | None, env_fn: EnvFactory | None, trust: bool) -> RunSettings:
+    """`config`, naming what the caller asked for. Its `env_kwargs` stay only with the constructor they were for."""
+    if env and env_fn is not None:
+        raise InputError(f"both env={env} and env_fn are given; keep one of them")
+    named = config.env_fn or config.env
+    if env:
+        kwargs = config.env_kwargs if named in ("", env) else {}
+        return dataclasses.replace(config, env=env, env_fn=None, env_kwargs=kwargs)
+    if env_fn is not None:
+        return config if config.env_fn else dataclasses.replace(config, env_kwargs={})
+    if not named:
+        raise InputError(
+            "this run learned from data alone and has no environment; name one, as in --env=CartPole-v1 "
+            "(env= or env_fn= from Python)"
+        )
+    if ":" in named and not trust:
+        raise InputError(
+            f"this run's environment {named!r} needs a module to be imported, which runs its code; "
+            "if you trust the run, add --trust (trust=True from Python)"
+        )
+    return config
+
+
 def evaluate(
     workdir: PathLike,
     episodes: int | None = None,
     *,
     checkpoint: CheckpointName = "latest",
     seed: int | None = None,
+    env: str | None = None,
     env_fn: EnvFactory | None = None,
     trust: bool = False,
     video: bool = False,
 ) -> dict[str, Any]:
     """Plays a saved policy, and returns `return_mean`, `return_std`, `returns`, `lengths`, `info` and `step`.
 
-    `episodes` and `seed` default to the run's own. If the run's environment comes from a module of the user's,
-    pass `env_fn`, or `trust=True` to let that module be imported.
+    `episodes` and `seed` default to the run's own. `env` is an id of the run's backend to play in place of the run's
+    environment; a run that learned from data alone needs it, or `env_fn`. If the run's environment comes from a
+    module of the user's, pass `env_fn`, or `trust=True` to let that module be imported.
 
     With `video`, the same episodes are played again and recorded in the run's videos/, and `videos` lists the files.
     """
-    directory = RunDirectory(workdir)
-    given = {key: value for key, value in {"eval_episodes": episodes, "seed": seed}.items() if value is not None}
-    values: dict[str, Any] = directory.read_config() | given
-    config = RunSettings(**{f.name: values[f.name] for f in dataclasses.fields(RunSettings) if f.name in values})
-    policy, step = directory.checkpoints.load_policy(checkpoint)
-    named = config.env_fn or config.env
-    if ":" in named and env_fn is None and not trust:
-        raise InputError(
-            f"this run's environment {named!r} needs a module to be imported, which runs its code; "
-            "if you trust the run, add --trust (trust=True from Python)"
-        )
-    if env_fn is not None and not config.env_fn:
-        config = dataclasses.replace(config, env_kwargs={})  # they were meant for the registered constructor
-    environments = ConfiguredEnvs(config, env_fn)
-    with contextlib.closing(environments.for_evaluation()) as envs:
-        if envs.spaces != policy.spaces:
-            raise InputError(f"the policy is for {policy.spaces}, not {envs.spaces}; use the run's environment")
-        camera = Camera(config, environments) if video else None
+    run = SavedRun(workdir, episodes, checkpoint, seed, env, env_fn, trust)
+    config, step, count = run.config, run.step, run.config.eval_episodes
+    with contextlib.closing(run.environments.for_evaluation()) as envs:
+        policy = run.policy_for(envs.spaces)
+        camera = Camera(config, run.environments) if video else None
         if isinstance(envs, CompiledEnv):
-            played = run_compiled_episodes(envs, policy, config.eval_episodes, config.seed, config.device)
+            played = run_compiled_episodes(envs, policy, count, config.seed, config.device)
         else:
-            played = run_episodes(envs, policy, config.eval_episodes, config.seed) or []
+            played = run_episodes(envs, policy, count, config.seed) or []
     metrics, returns = episode_metrics("eval", played), [episode.total_reward for episode in played]
     result = {
         "return_mean": metrics["eval/return"],
@@ -77,5 +119,5 @@ def evaluate(
     }
     if camera is not None:
         say(f"recording {sum(episode.length + 1 for episode in played):,} frames")
-        result["videos"] = list(map(str, camera.record(directory.path, policy, step, config.seed, len(played))))
+        result["videos"] = list(map(str, camera.record(run.directory.path, policy, step, config.seed, len(played))))
     return result

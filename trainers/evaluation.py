@@ -80,9 +80,9 @@ def non_finite_in_evaluation(what: str, step: int | None = None) -> RunError:
     return RunError(f"an environment gave a non-finite {what} {where} an evaluation episode")
 
 
-def warn_of_cut_episode() -> None:
+def warn_of_cut_episode(which: str = "an evaluation") -> None:
     warnings.warn(
-        f"an evaluation episode was cut at {MAX_UNLIMITED_STEPS} steps; set max_episode_steps to choose the limit",
+        f"{which} episode was cut at {MAX_UNLIMITED_STEPS} steps; set max_episode_steps to choose the limit",
         stacklevel=3,
     )
 

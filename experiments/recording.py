@@ -1,0 +1,100 @@
+"""Writes a saved policy's episodes as a dataset."""
+
+import contextlib
+import math
+import os
+import pathlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ..configs._schema import RunSettings
+from ..envs.make import EnvFactory, make_envs
+from ..envs.pure import CompiledEnv
+from ..replay.datasets import Dataset, save_dataset
+from ..replay.datasets.writing import check_destination
+from ..replay.trajectory import Path
+from ..trainers.checkpoints import CheckpointName
+from ..trainers.compilation import enable_compilation_cache
+from ..trainers.playing import play_paths
+from ..utils.errors import InputError
+from ..utils.files import PathLike
+from ..utils.progress import ProgressDisplay
+from .environments import on_host
+from .saved import SavedRun
+
+__all__ = ["record"]
+
+_FORMATS = {".hdf5": "d4rl", ".h5": "d4rl", "": "minari"}
+_SHARING_A_CALL, _MOST_COMPILED = 8, 256
+
+
+def record(
+    workdir: PathLike,
+    out: PathLike,
+    episodes: int | None = None,
+    *,
+    format: str | None = None,
+    checkpoint: CheckpointName = "latest",
+    seed: int | None = None,
+    sample: bool = False,
+    env: str | None = None,
+    env_fn: EnvFactory | None = None,
+    trust: bool = False,
+) -> dict[str, Any]:
+    """Plays a saved policy's whole episodes into `out`; returns `out`, `format`, `episodes`, `steps`, `return_mean`.
+
+    `format` is "d4rl" or "minari". By default a name that ends in .hdf5 or .h5 means the first, and one with no suffix
+    the second. Actions are the most likely ones, or with `sample` drawn as in training. The other arguments are those
+    of `evaluate`, but the episodes are not the ones that it plays.
+    """
+    if not os.fspath(out):
+        raise InputError("out is empty; give a file such as data.hdf5, or a directory for Minari")
+    target = pathlib.Path(out).expanduser()
+    format = _format_of(target) if format is None else format
+    check_destination(target, format)
+    run = SavedRun(workdir, episodes, checkpoint, seed, env, env_fn, trust)
+    config, count = run.config, run.config.eval_episodes
+    width = _width(config, registered=env_fn is None and bool(config.env) and ":" not in config.env)
+    factory, workers = run.environments.evaluation_factory, min(config.env_workers, width)
+    made = make_envs(factory, width, workers, config.max_episode_steps, evaluating=True)
+    if isinstance(made, CompiledEnv):
+        enable_compilation_cache()
+    with contextlib.closing(on_host(made, _narrowest(count, _MOST_COMPILED))) as envs:
+        paths = play_paths(envs, run.policy_for(envs.spaces), count, config.seed, sample)
+        with contextlib.closing(ProgressDisplay(0, count, "episode")) as display:
+            dataset = Dataset.from_paths(_shown(paths, display), spaces=envs.spaces, env_id=config.env or None)
+    save_dataset(dataset, target, format=format)
+    facts = {"episodes": len(dataset), "steps": dataset.num_steps, "return_mean": float(dataset.returns.mean())}
+    return {"out": str(target), "format": format, **facts}
+
+
+def _format_of(path: pathlib.Path) -> str:
+    if path.suffix.lower() not in _FORMATS:
+        raise InputError(
+            f"cannot tell a format from {path}; end it in .hdf5 for D4RL, leave the suffix out for Minari, "
+            "or add --format (format= from Python)"
+        )
+    return _FORMATS[path.suffix.lower()]
+
+
+def _width(config: RunSettings, registered: bool) -> int:
+    """How many host environments to make. Of the user's own, never more than the run had."""
+    count = config.eval_episodes
+    if config.env_workers or config.env_backend == "envpool":
+        return _narrowest(count, config.num_envs)
+    # Several share the cost of calling the policy. But all are stepped until the last episode ends, so each is to
+    # play a few.
+    return _narrowest(count, min(_SHARING_A_CALL if registered else config.num_envs, math.ceil(count / 4)))
+
+
+def _narrowest(count: int, most: int) -> int:
+    """The fewest environments that need no more rounds of episodes than `most` of them do."""
+    return math.ceil(count / math.ceil(count / most))
+
+
+def _shown(paths: Iterable[Path], display: ProgressDisplay) -> Iterator[Path]:
+    total = 0.0
+    for done, path in enumerate(paths, start=1):
+        total += path.rewards.sum()
+        display.show(done, {"train/return": total / done})
+        yield path
