@@ -10,7 +10,9 @@ from ..utils.errors import InputError
 from ..utils.files import Format, PathLike
 from ..utils.seeding import as_generator, generator_from_state
 from ..utils.settings import real_number, whole_number
+from ..utils.summaries import Summarized
 from .drawing import uniform_rows
+from .overview import storage_facts
 from .ring import ring_slots, ring_write
 from .storage import require_memory
 
@@ -22,7 +24,7 @@ _DECLARATION_KEYS = ("shape", "dtype", "initializer", "default_value")
 NameFilter = Callable[[str], bool] | None
 
 
-class FlexibleReplayPool:
+class FlexibleReplayPool(Summarized):
     """`fields` maps each name to its row's `shape` and `dtype`, and optionally an `initializer` and a `default_value`.
 
     Each field is an attribute that holds its whole array. Batches are dicts of copies. `seed`, which may be a NumPy
@@ -47,6 +49,10 @@ class FlexibleReplayPool:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._size:,} of {self._max_size:,} rows, fields {self.field_names})"
+
+    def _summary(self) -> dict[str, object]:
+        arrays = {name: vars(self)[name] for name in self.field_names}
+        return {"size": self._size, "capacity": self._max_size} | storage_facts(arrays)
 
     def add_fields(self, fields: Mapping[str, Mapping[str, Any]]) -> None:
         """Declares more columns. A refused declaration adds none of them."""

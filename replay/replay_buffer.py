@@ -11,7 +11,9 @@ from ..utils.errors import InputError
 from ..utils.files import Format, PathLike
 from ..utils.seeding import generator_from_state
 from ..utils.spans import span_indices
+from ..utils.summaries import Summarized
 from ..utils.trees import Tree, all_finite, tree_map, tree_take
+from .overview import episode_facts, span_sums, storage_facts
 from .ring import ring_distance, ring_slots, ring_write
 from .storage import allocate, as_rows, conform
 from .trajectory import Path, Trajectory
@@ -22,7 +24,7 @@ FILE_FORMAT = Format("pathrl path buffer", 1)
 _COUNTERS = ("buffer_head", "buffer_tail", "num_paths", "total_count")
 
 
-class ReplayBuffer:
+class ReplayBuffer(Summarized):
     """A ring of `buffer_size` slots, one for each state. Old paths are evicted whole.
 
     Slot i holds a state, the action taken there and the reward that action earned. A path of n states takes n
@@ -317,6 +319,27 @@ class ReplayBuffer:
     def _labels(self, key: str, idx: Any, free: int = INVALID_IDX) -> np.ndarray:
         slots = self._slots(idx)
         return np.full(slots.shape, free) if self.buffers is None else self.buffers[key][slots]
+
+    # Looking inside
+
+    def draw(self, axes: Any = None) -> Any:
+        """Draws the ring, clockwise from slot 0 at the top. Returns the Matplotlib axes, by default new ones."""
+        from .ring_picture import draw_ring  # Matplotlib is slow to import
+
+        starts, states = self.path_spans()
+        terminated = self.check_terminal_flag(starts, 1)
+        return draw_ring(axes, self.buffer_size, starts, states, terminated, self.buffer_head)
+
+    def _summary(self) -> dict[str, object]:
+        starts, states = self.path_spans()
+        facts: dict[str, object] = {"size": self.get_current_size(), "capacity": self.buffer_size}
+        returns = np.zeros(0)
+        if self.num_paths:
+            facts |= {"head": self.buffer_head, "tail": self.buffer_tail}
+            stops = np.cumsum(states)
+            returns = span_sums(self.get_all(self.REWARDS_KEY)[self._unrolled()], stops - states, stops)
+        episodes = episode_facts(states - 1, returns, self.check_terminal_flag(starts, 1))
+        return facts | episodes | storage_facts(self.buffers or {})
 
     # Saving
 

@@ -1,6 +1,5 @@
 """A ring of single steps, each slot holding one step of every environment."""
 
-import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,8 +7,10 @@ import numpy as np
 
 from ..utils.errors import InputError
 from ..utils.settings import whole_number
+from ..utils.summaries import Summarized
 from ..utils.trees import Tree, tree_assign, tree_copy, tree_leaves, tree_map, tree_stack, tree_take
 from .frame_stacks import MOST_FRAMES, FrameStacks
+from .overview import episode_facts, span_sums, storage_facts
 from .ring import ring_distance, ring_slots, ring_write
 from .storage import allocate, as_rows, conform
 from .trajectory import Path
@@ -20,7 +21,7 @@ _PIECE_BYTES = 1 << 27
 _WINDOW_KEYS = ("obs", "act", "rew", "done")
 
 
-class ReplayBuffer:
+class ReplayBuffer(Summarized):
     """Holds the latest `size` transitions, rounded up to whole slots. The first `add` decides the keys and shapes.
 
     `data` maps each key to arrays `[slots, n_envs, ...]`, and row `slot * n_envs + environment` is one transition.
@@ -214,17 +215,38 @@ class ReplayBuffer:
         What a termination led to is not stored, so the observation before it stands in. Once the ring has wrapped,
         each environment's oldest episode is left out, since its start may be gone.
         """
-        for env in range(self.n_envs if self.filled else 0):
+        if self.filled:
             self._require("a path", _WINDOW_KEYS, self.data)
-            rows = ring_slots((self.head - self.filled) % self.slots, self.filled, self.slots) * self.n_envs + env
-            rows = rows[self.has_window(rows, None)]
-            bounds = [0] * (self.added <= self.slots) + (np.flatnonzero(self._rows["done"][rows]) + 1).tolist()
-            for start, stop in itertools.pairwise(bounds):
+        for rows, starts, stops in self._whole_episodes():
+            for start, stop in zip(starts, stops, strict=True):
                 episode, final = rows[start:stop], self._finals.get(rows[stop - 1])
                 observations = self._read("obs", np.append(episode, episode[-1]))
                 if final is not None:
                     tree_assign(observations, -1, final)
                 yield Path(observations, self._read("act", episode), self._read("rew", episode), final is None)
+
+    def _whole_episodes(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For each environment: its steps' rows, oldest first, and where in them each episode starts and stops."""
+        for env in range(self.n_envs if self.filled else 0):
+            rows = ring_slots((self.head - self.filled) % self.slots, self.filled, self.slots) * self.n_envs + env
+            rows = rows[self.has_window(rows, None)]
+            bounds = np.append(0, np.flatnonzero(self._rows["done"][rows]) + 1)[int(self.added > self.slots) :]
+            yield rows, bounds[:-1], bounds[1:]
+
+    def _summary(self) -> dict[str, object]:
+        facts: dict[str, object] = {"size": len(self), "capacity": self.slots * self.n_envs or self.size}
+        if self.data:
+            facts["environments"] = self.n_envs
+        if self.frame_stack > 1:
+            facts["frame_stack"] = self.frame_stack
+        if self.filled and all(type(self.data.get(key)) is np.ndarray for key in ("rew", "done")):
+            rewards, cut = self._rows["rew"], np.array([*self._finals], np.int64)
+            lanes = [
+                (stops - starts, span_sums(rewards[rows], starts, stops), ~np.isin(rows[stops - 1], cut))
+                for rows, starts, stops in self._whole_episodes()
+            ]
+            facts |= episode_facts(*map(np.concatenate, zip(*lanes, strict=True)))
+        return facts | storage_facts(self.data, leading=2)
 
     @staticmethod
     def _require(what: str, keys: tuple[str, ...], present: Mapping[str, Tree]) -> None:

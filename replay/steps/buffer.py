@@ -10,12 +10,14 @@ from ...utils.errors import InputError
 from ...utils.files import Format, PathLike
 from ...utils.seeding import as_generator, generator_from_state
 from ...utils.settings import whole_number
+from ...utils.summaries import Summarized
 from ...utils.trees import Tree
 from ..drawing import draw_usable, uniform_rows
+from ..overview import episode_facts, span_sums, storage_facts
 from ..ring import ring_slots
 from .adding import FLAGS, KEYS, last_frame, read_arguments, settle_types, timed_out
 from .batch import Batch, parse
-from .columns import Columns, take
+from .columns import Columns, as_dicts, take
 from .reading import AFTER_CUT, BEGINS, SlotReader
 
 FILE_FORMAT = Format("pathrl step buffer", 1)
@@ -30,7 +32,7 @@ class _Cursor:
         self.mark = BEGINS
 
 
-class ReplayBuffer(SlotReader):
+class ReplayBuffer(SlotReader, Summarized):
     """Holds the latest `size` transitions under `obs`, `act`, `rew`, `done`, `obs_next`, `info` and `policy`.
 
     `buffer.obs` and the like are the whole arrays, which take their shapes and dtypes from the first values, and widen
@@ -80,6 +82,15 @@ class ReplayBuffer(SlotReader):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self):,} of {self.maxsize:,} steps, keys {list(self._columns.top)})"
+
+    def _summary(self) -> dict[str, object]:
+        facts: dict[str, object] = {"size": len(self), "capacity": self.maxsize}
+        lanes = [
+            (stops - starts, span_sums(self.rew[slots], starts, stops), self._terminated(slots[stops - 1]))
+            for slots, starts, stops in self._whole_episodes()
+        ]
+        facts |= episode_facts(*map(np.concatenate, zip(*lanes, strict=True))) if lanes else {"episodes": 0}
+        return facts | storage_facts({key: as_dicts(getattr(self, key)) for key in self._columns.top})
 
     def reset(self) -> None:
         """Forgets every step and the open episode. The arrays keep their contents."""

@@ -45,6 +45,9 @@ class ReplayBufferManager(ReplayBuffer):
     def __len__(self) -> int:
         return sum(map(len, self.buffers))
 
+    def _summary(self) -> dict[str, object]:
+        return {"buffers": self.buffer_num} | super()._summary()
+
     def _set_stack_num(self, count: int) -> None:
         for buffer in (self, *self.buffers):
             buffer.options["stack_num"] = count

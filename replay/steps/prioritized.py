@@ -44,6 +44,9 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         self._all_priorities.catch_up(self._cursor.added, self._cursor.head)
         return self._all_priorities
 
+    def _summary(self) -> dict[str, object]:
+        return super()._summary() | {"alpha": self.alpha, "beta": self.beta}
+
     def reset(self) -> None:
         super().reset()
         self._all_priorities.clear()

@@ -157,15 +157,25 @@ class SlotReader(abc.ABC):
         One that a reset or a merge cut counts as truncated. Where no next observation was stored or kept, the last
         one stands in for the final one.
         """
+        for slots, starts, stops in self._whole_episodes():
+            for start, stop in zip(starts, stops, strict=True):
+                yield self._path(slots[start:stop])
+
+    def _whole_episodes(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For each ring: its filled slots, oldest first, and where in them each episode starts and stops."""
         for slots in filter(len, self._stored_by_lane()):
             ends = np.flatnonzero(self._neighbours(slots, 1) == slots) + 1
-            for episode in np.split(slots, ends)[: len(ends) - (not self.done[slots[-1]])]:
-                if self._columns.marks[episode[0] + self._offset] & BEGINS:
-                    yield self._path(episode)
+            bounds = np.append(0, ends[: len(ends) - (not self.done[slots[-1]])])
+            begun = self._columns.marks[slots[bounds[:-1]] + self._offset] & BEGINS != 0
+            yield slots, bounds[:-1][begun], bounds[1:][begun]
 
     def _path(self, slots: np.ndarray) -> Path:
         steps, last = self._read(slots), self._read(slots[-1:])
         final = last.obs if isinstance(last.obs_next, Batch) and not vars(last.obs_next) else last.obs_next
         observations = Batch.cat([wrap({"obs": steps.obs}), wrap({"obs": final})]).obs
-        raw = vars(take(self._columns.fields, slots[-1] + self._offset))
-        return Path(as_dicts(observations), as_dicts(steps.act), steps.rew, bool(raw["done"] and not timed_out(raw)))
+        return Path(as_dicts(observations), as_dicts(steps.act), steps.rew, bool(self._terminated(slots[-1])))
+
+    def _terminated(self, slots: Any) -> Any:
+        top = self._columns.top
+        raw = {key: take(top[key], slots + self._offset) for key in ("done", *FLAGS, "info") if key in top}
+        return raw["done"] & ~timed_out(raw)
