@@ -1,7 +1,6 @@
 """Reads a monitor CSV, ours or Stable-Baselines3's, as it was written or as a spreadsheet saved it again."""
 
 import contextlib
-import csv
 import io
 import itertools
 import json
@@ -17,13 +16,11 @@ from ...envs.monitor_csv import COLUMNS, MONITOR_FORMAT, SHORT_COLUMNS, is_torn
 from ...envs.stats_recorder import StatsRecorder
 from ...utils.errors import InputError
 from ...utils.files import read_text
-from .sheet_numbers import BadNumber, read_numbers
+from ...utils.sheet_numbers import BadNumber, read_numbers
+from ...utils.sheets import DELIMITERS, MOST_LINES_ABOVE_HEADER, cell_name, header_width, sheet_rows, split_line
 
 MAX_MONITOR_BYTES = 32 << 20
 
-_DELIMITERS = ",;\t|"
-_COMMENT_STARTS = ("#{", "# ")  # not a bare #, which also starts a spreadsheet's #DIV/0!
-_MOST_LINES_ABOVE_HEADER = 20
 _LONGEST_LINE_ABOVE_ROWS = 1 << 16
 
 
@@ -70,15 +67,15 @@ def read_monitor_file(path: Path) -> MonitorLog:
 
 def _read_header(file: io.StringIO, path: Path) -> _Header:
     above: list[str] = []
-    for line in itertools.islice(file, _MOST_LINES_ABOVE_HEADER + 1):
+    for line in itertools.islice(file, MOST_LINES_ABOVE_HEADER + 1):
         line = line[:_LONGEST_LINE_ABOVE_ROWS]
-        for delimiter in _DELIMITERS:
-            names = [_name(cell) for cell in _split(line, delimiter)]
+        for delimiter in DELIMITERS:
+            names = [cell_name(cell) for cell in split_line(line, delimiter)]
             for wanted in (COLUMNS, SHORT_COLUMNS):
                 if set(wanted) <= set(names):
-                    width = max(place for place, name in enumerate(names, start=1) if name)
+                    width = header_width(names)
                     # Joining its cells again undoes the split and the quotes that a spreadsheet gave the JSON.
-                    text = "\n".join(",".join(_split(earlier, delimiter)) for earlier in above)
+                    text = "\n".join(",".join(split_line(earlier, delimiter)) for earlier in above)
                     return _Header(delimiter, list(map(names.index, wanted)), width, len(above) + 1, text)
         above.append(line)
     if len(above) == 1 and "t_start" in above[0] and above[0].startswith("#"):  # the writer died before its header
@@ -87,14 +84,6 @@ def _read_header(file: io.StringIO, path: Path) -> _Header:
         f"{path} is not a monitor CSV: it has no header {','.join(COLUMNS)} or {','.join(SHORT_COLUMNS)}; "
         "check the path, or restore that line"
     )
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    return next(csv.reader([line.rstrip("\n")], delimiter=delimiter, skipinitialspace=True), [])
-
-
-def _name(cell: str) -> str:
-    return cell.strip().strip("\ufeff'").lower()
 
 
 def _fact(key: str, value: str, text: str) -> str | None:
@@ -112,22 +101,10 @@ def _env_id(text: str) -> str | None:
 
 def _rows(file: io.StringIO, header: _Header, path: Path) -> Iterator[tuple[int, list[str]]]:
     """The line number and our three cells of each row that is not blank or a comment."""
-    reader = csv.reader(file, delimiter=header.delimiter, skipinitialspace=True)
-    try:
-        for row in reader:
-            if not "".join(row).strip() or row[0].startswith(_COMMENT_STARTS):
-                continue
-            line, count = header.line + reader.line_num, len(row)
-            cells = [row[place] if place < count else "" for place in header.places]
-            if count > header.width and "".join(row[header.width :]).strip():
-                raise InputError(
-                    f"line {line} of {path} has more cells than the header; "
-                    "put quotes round numbers that hold commas, or remove the line"
-                )
-            if _name(cells[0]) not in (COLUMNS[0], SHORT_COLUMNS[0]):  # as where two logs were joined
-                yield line, cells
-    except csv.Error as error:
-        raise InputError(f"line {header.line + reader.line_num} of {path} is not CSV ({error}); correct it") from error
+    for line, row in sheet_rows(file, header.delimiter, header.width, header.line, path):
+        cells = [row[place] for place in header.places]
+        if cell_name(cells[0]) not in (COLUMNS[0], SHORT_COLUMNS[0]):  # as where two logs were joined
+            yield line, cells
 
 
 def _numbers(cells: list[str], delimiter: str, ends_with_newline: bool) -> np.ndarray:

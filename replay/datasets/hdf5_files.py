@@ -77,11 +77,12 @@ def _d3rlpy_2_paths(arrays: Arrays) -> Iterator[Path]:
         yield Path(*tree_map(np.asarray, columns))
 
 
-def check_members(source: str) -> None:
-    """For a file that another library is to read: it stays within itself, and its arrays fit in memory."""
+def check_members(source: str) -> int:
+    """How many groups are at the top of a file that another library is to read, if it is safe to hand over."""
     with h5py.File(source, "r") as file:
         names: list[bytes] = []
         file.id.links.visit(names.append)
         members = (member(file, name.decode()) for name in names)
         shapes = [(node.shape or (), node.dtype) for node in members if isinstance(node, h5py.Dataset)]
     require_room(*(np.broadcast_to(np.zeros((), dtype), shape) for shape, dtype in shapes))
+    return sum(b"/" not in name for name in names)

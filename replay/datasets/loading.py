@@ -8,6 +8,7 @@ import zlib
 
 from ...utils.errors import InputError, one_line
 from ...utils.files import PathLike
+from .csv_files import read_csv
 from .dataset import Dataset
 from .minari_files import find_minari, read_minari
 from .npz_files import read_npz
@@ -15,6 +16,13 @@ from .npz_files import read_npz
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # The signature follows the user block, if there is one.
 _HDF5_OFFSETS = (0, 512, 1024, 2048, 4096)
+_OTHER_FILES = {
+    (b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5"): "a pickle, which can run code; save its arrays as HDF5 or .npz",
+    (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "compressed; unpack it first",
+    (b"\x93NUMPY",): "a single array; save observations, actions, rewards and terminals together with numpy.savez",
+    (b"PAR1", b"ARROW1", b"\xd0\xcf\x11\xe0"): "a Parquet, Arrow or Excel table; export it as CSV",
+    (b"version https://git-lfs",): "a Git LFS pointer; fetch the data with: git lfs pull",
+}
 # What h5py, zipfile, NumPy and Minari raise on a damaged file.
 _DAMAGE = (
     *(OSError, EOFError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError),
@@ -49,6 +57,8 @@ def _read(source: str, limit: int | None) -> Dataset:
     path = pathlib.Path(source)
     if folder := find_minari(path):
         return read_minari(folder, source)
+    if (path / "checkpoints").is_dir():
+        raise InputError("it holds a policy, not its episodes; write those with: pathrl record")
     if path.is_dir():
         raise InputError("it is a directory with no Minari data/metadata.json; name a file, or a Minari dataset")
     if not path.is_file():
@@ -61,4 +71,9 @@ def _read(source: str, limit: int | None) -> Dataset:
         return read_hdf5(source, limit)
     if start.startswith((b"PK\3\4", b"PK\5\6")):
         return read_npz(source, limit)
-    raise InputError("it is not an HDF5 or .npz file; check the path")
+    if not start:
+        raise InputError("the file is empty; check the path")
+    for signature, advice in _OTHER_FILES.items():
+        if start.startswith(signature):
+            raise InputError(f"it is {advice}")
+    return read_csv(source, limit)

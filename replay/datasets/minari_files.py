@@ -23,6 +23,7 @@ from .joining import join
 _METADATA, _MAIN_FILE = "metadata.json", "main_data.hdf5"
 _MAX_METADATA_BYTES = 64 << 20  # it spells out both bounds of every pixel
 _ID = re.compile(r"(?:[-\w]+/)*[-\w]+-v\d+")
+_SPACES = ("observation_space", "action_space")
 _WRITER = "pathrl"
 
 
@@ -60,20 +61,38 @@ def _storage_imports() -> Iterator[None]:
 def read_minari(folder: pathlib.Path, source: str) -> Dataset:
     metadata = read_json(folder / _METADATA, _MAX_METADATA_BYTES)
     # Without them, Minari would import and run whatever the file names as its environment.
-    if not all(isinstance(metadata.get(key), str) for key in ("observation_space", "action_space")):
+    if not all(isinstance(metadata.get(key), str) for key in _SPACES):
         raise InputError(
             f"its {_METADATA} lacks observation_space or action_space, and making its environment to find them "
             "could run any code; if you trust it, save it again with Minari 0.5 or later"
         )
-    if metadata.get("data_format") == "hdf5":
-        from .hdf5_files import check_members  # h5py is slow to import
-
-        check_members(str(folder / _MAIN_FILE))
+    _check_claims(metadata, folder)
     with _storage_imports():
         storage = _minari().dataset.minari_storage.MinariStorage.read(folder)
     spaces = read_spaces(storage.observation_space, storage.action_space)
     env_id = json.loads(metadata.get("env_spec") or "{}").get("id") or metadata.get("env_id")
-    return Dataset(join(_paths(storage), finals_optional=True), "minari", source, spaces, env_id)
+    return Dataset(join(_paths(storage), finals_optional=True), "minari", source, spaces, env_id and str(env_id))
+
+
+def _check_claims(metadata: dict[str, Any], folder: pathlib.Path) -> None:
+    """Minari allocates whatever a dataset declares, and follows its links."""
+
+    def check_size(space: dict[str, Any]) -> dict[str, Any]:
+        shape = {"Box": space.get("shape"), "MultiBinary": space.get("n")}.get(str(space.get("type")), ())
+        if np.prod(shape, dtype=float) > _MAX_METADATA_BYTES:
+            raise InputError(f"its {_METADATA} declares a space of shape {shape}, which is too large; correct it")
+        return space
+
+    for key in _SPACES:
+        json.loads(metadata[key], object_hook=check_size)
+    if metadata.get("data_format") == "hdf5":
+        from .hdf5_files import check_members  # h5py is slow to import
+
+        held = check_members(str(folder / _MAIN_FILE))
+    else:
+        held = sum(entry.is_dir() for entry in folder.iterdir())
+    if metadata["total_episodes"] > held:
+        raise InputError(f"its {_METADATA} counts {metadata['total_episodes']:,} episodes of {held:,}; copy it again")
 
 
 def _paths(storage: Any) -> Iterator[Path]:
@@ -147,6 +166,8 @@ def _gymnasium_space(space: Any) -> Any:
     from gymnasium import spaces
 
     if isinstance(space, dict):
+        if odd := [key for key in space if not isinstance(key, str) or "/" in key or key in ("", ".")]:
+            raise InputError(f"Minari cannot store the observation key {odd[0]!r}; rename it, or use the d4rl format")
         return spaces.Dict({key: _gymnasium_space(part) for key, part in space.items()})
     if not isinstance(space, ArraySpace):
         return spaces.Tuple([_gymnasium_space(part) for part in space])

@@ -4,8 +4,9 @@ import contextlib
 import zipfile
 from collections.abc import Iterator, Mapping
 
-import numpy as np
+from numpy.lib import format as npy
 
+from ...utils.errors import InputError
 from .columns import Column, FileColumn, require_room
 from .dataset import Dataset
 from .flat_files import read_flat
@@ -23,16 +24,14 @@ class _Arrays(Mapping[str, Column]):
 
     def __getitem__(self, name: str) -> Column:
         file = self._closing.enter_context(self._archive.open(self._names[name]))
-        old = np.lib.format.read_magic(file) == (1, 0)
-        shape, fortran, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
-            file
-        )
+        old = npy.read_magic(file) == (1, 0)
+        shape, fortran, dtype = npy.read_array_header_1_0(file) if old else npy.read_array_header_2_0(file)
         column = FileColumn(file, shape, dtype, file.tell())
         if dtype.kind not in "biuf" or (shape and not fortran):
             return column
         require_room(column)  # its rows do not lie end to end, so it is read whole
         file.seek(0)
-        return np.lib.format.read_array(file, allow_pickle=False)
+        return npy.read_array(file, allow_pickle=False)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -43,4 +42,6 @@ class _Arrays(Mapping[str, Column]):
 
 def read_npz(source: str, limit: int | None) -> Dataset:
     with zipfile.ZipFile(source) as archive, contextlib.ExitStack() as closing:
+        if not any(name.endswith(".npy") for name in archive.namelist()):
+            raise InputError("it is a zip archive with no arrays; unpack it, or export a workbook as CSV")
         return read_flat(_Arrays(archive, closing), source, limit)

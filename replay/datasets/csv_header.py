@@ -1,0 +1,146 @@
+"""Finds the header of a CSV of steps, and what each of its columns holds."""
+
+import contextlib
+import csv
+import re
+import warnings
+from typing import NamedTuple, TextIO
+
+from ...envs.monitor_csv import COLUMNS, SHORT_COLUMNS
+from ...utils.errors import InputError
+from ...utils.sheets import DELIMITERS, MOST_LINES_ABOVE_HEADER, cell_name, header_width, split_line
+
+FLAGS = ("terminated", "truncated", "done")
+
+_LONGEST_LINE = 1 << 20
+_NUMBERED = r"(?:_?(?:id|idx|index|no|nr|num|number))?"
+# Names are matched in lower case, with an underscore for each run of punctuation. Of two spellings the first wins.
+_SINGLES = {
+    "reward": (r"(?:next_?)?(?:rewards?|rews?)(?:_t)?", r"r(?:_t)?"),
+    "terminated": (r"(?:next_?|is_?)?(?:terminated|terminals?|terminations?|term)",),
+    "truncated": (r"(?:next_?|is_?|time_?limit_?)?(?:truncated|truncations?|trunc|time_?outs?|timed_?out)",),
+    "done": (r"(?:next_?|is_?)?dones?", r"episode_?(?:ends?|terminals?|done)|end|d"),
+    "episode": (rf"(?:episodes?|eps?){_NUMBERED}", rf"(?:trajectory|traj|rollout|trial){_NUMBERED}"),
+    "lane": (rf"(?:env|environment){_NUMBERED}", rf"(?:worker|actor|run){_NUMBERED}"),
+    "step": (rf"(?:episode|ep)_?step{_NUMBERED}", rf"(?:time_?)?step{_NUMBERED}", rf"t|frame{_NUMBERED}"),
+}
+# A word takes any suffix, and a single letter only a number.
+_PART, _INDEX = r"(?:_t)?(?:_?(\d.*)|_(.+))?", r"(?:_t)?(?:_?(\d+))?()"
+_FAMILIES = {
+    "observations": (rf"(?:observations?|obs?){_PART}", rf"states?{_PART}", rf"[so]{_INDEX}"),
+    "actions": (rf"(?:actions?|acts?){_PART}", rf"a{_INDEX}"),
+}
+_NEXT = re.compile(r"^(?:next|new)_?|_?(?:next|prime|tp1)(?![a-z])")
+_ABOUT_AN_ACTION = re.compile(r"(?:^|_)(?:log_?)?(?:p|probs?|probability|logits?|mask|name|label|dist|mean|std)(?:_|$)")
+_EXAMPLES = {"observations": "obs_0, obs_1", "actions": "action, or action_0, action_1", "reward": "reward"}
+
+
+class Header(NamedTuple):
+    """`places` has the columns of each role that the file fills, such as "actions" or "done", in reading order."""
+
+    delimiter: str
+    names: list[str]
+    places: dict[str, list[int]]
+    line: int
+
+
+def read_header(file: TextIO, source: str) -> Header:
+    """Leaves `file` at the line after it."""
+    closest: tuple[int, str] = (0, "")
+    for number in range(1, MOST_LINES_ABOVE_HEADER + 2):
+        line = file.readline(_LONGEST_LINE).removeprefix("# ")  # as numpy.savetxt writes a header
+        for delimiter in DELIMITERS + " ":
+            names: list[str] = []
+            with contextlib.suppress(csv.Error):
+                names = [cell.strip() for cell in split_line(line, delimiter)]
+            keys = [_key(name) for name in names]
+            missing = [role for role in _EXAMPLES if not _matches(role, keys)]
+            if not missing:
+                names = names[: header_width(names)]
+                return Header(delimiter, names, _places(names, source), number)
+            if any(set(columns) <= set(keys) for columns in (COLUMNS, SHORT_COLUMNS)):
+                raise InputError(
+                    f"{source} is a monitor log, with a row for each episode and no steps to learn from; to plot "
+                    "it, run: pathrl report " + source
+                )
+            if len(names) > 2 and len(_EXAMPLES) - len(missing) > closest[0]:
+                problem = f"the header on line {number} has no column for the {missing[0]}"
+                closest = len(_EXAMPLES) - len(missing), f"{problem}; use names such as {_EXAMPLES[missing[0]]}"
+    raise InputError(
+        closest[1]
+        or "it is not HDF5, .npz or a CSV with a header such as episode,obs_0,obs_1,action,reward,terminated; "
+        "check the path, or add that line"
+    )
+
+
+def _key(name: str) -> str:
+    name = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", name)
+    name = re.sub(r"(?<=\w)'|t ?\+ ?1", "_next_", name.strip("'") if name.startswith("'") else name)  # s', s_t+1
+    name = re.sub(r"\s[(\[]\D*[)\]]$", "", name)  # a unit
+    return re.sub(r"[\W_]+", "_", cell_name(name)).strip("_")
+
+
+def _matches(role: str, keys: list[str]) -> list[dict[int, str]]:
+    """For each spelling of `role` that is in use, its columns and their suffixes."""
+    found = []
+    for pattern in _FAMILIES.get(role) or _SINGLES[role]:
+        matches = {place: re.fullmatch(pattern, key) for place, key in enumerate(keys) if not _is_next(role, key)}
+        found.append({place: "".join(match.groups("")) for place, match in matches.items() if match})
+    return [columns for columns in found if columns]
+
+
+def _is_next(role: str, key: str) -> bool:
+    return role in _FAMILIES and bool(_NEXT.search(key))
+
+
+def _places(names: list[str], source: str) -> dict[str, list[int]]:
+    keys = [_key(name) for name in names]
+    chosen = {role: found[0] for role in (*_FAMILIES, *_SINGLES) if (found := _matches(role, keys))}
+    left_out = [place for others in _matches("observations", keys)[1:] for place in others]
+
+    actions = {place: part for place, part in chosen["actions"].items() if not _ABOUT_AN_ACTION.search(part)}
+    plain = {place: part for place, part in actions.items() if not part or part[0].isdigit()}
+    chosen["actions"] = plain or actions or chosen["actions"]
+    left_out += [place for place in actions if place not in chosen["actions"]]
+    if left_out:
+        warnings.warn(
+            f"{source} has columns such as {names[left_out[0]]!r} that are left out; to use them, name all "
+            "observations obs_0, obs_1 and so on, and all actions action_0, action_1",
+            stacklevel=2,
+        )
+    if following := _matches("observations", [_NEXT.sub("", key) if _NEXT.search(key) else "" for key in keys]):
+        chosen["next_observations"] = following[0]
+
+    by_part = {role: _by_part(columns, names) for role, columns in chosen.items()}
+    order = {role: _in_order(list(parts)) for role, parts in by_part.items()}
+    if by_part["observations"].keys() == {"", "2"}:
+        second = names[by_part["observations"]["2"]]
+        raise InputError(
+            f"the column {second!r} may be a part of the observation or the next one; name it obs_1 or next_obs"
+        )
+    if following:
+        own, others = by_part["observations"], by_part["next_observations"]
+        if unmatched := [(own | others)[part] for part in sorted(own.keys() ^ others.keys())]:
+            raise InputError(
+                f"the column {names[unmatched[0]]!r} has no counterpart; give the observations and the next "
+                "observations the same columns"
+            )
+        order["next_observations"] = order["observations"]
+    return {role: [by_part[role][part] for part in parts] for role, parts in order.items()}
+
+
+def _by_part(columns: dict[int, str], names: list[str]) -> dict[str, int]:
+    places: dict[str, int] = {}
+    for place, part in columns.items():
+        if places.setdefault(part, place) != place:
+            raise InputError(
+                f"the columns {names[places[part]]!r} and {names[place]!r} mean the same; remove or rename one"
+            )
+    return places
+
+
+def _in_order(parts: list[str]) -> list[str]:
+    """Words keep the file's order and numbers rise, since a header sorted as text has obs_10 before obs_2."""
+    words = {part: re.sub(r"\d+", "", part) for part in parts}
+    rank = {word: index for index, word in enumerate(dict.fromkeys(words.values()))}
+    return sorted(parts, key=lambda part: (rank[words[part]], [int(x) for x in re.findall(r"\d+", part)]))
