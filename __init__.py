@@ -18,9 +18,12 @@ __all__ = [
     "SweepResult",
     "TrainedPolicy",
     "evaluate",
+    "export",
     "load_config",
     "load_policy",
+    "record",
     "report",
+    "run_actor",
     "search",
     "sweep",
     "train",
@@ -29,6 +32,9 @@ __all__ = [
 if TYPE_CHECKING:
     from .configs import Config, load_config
     from .envs.pure import PureEnv
+    from .experiments.actors.joining import run_actor
+    from .experiments.export import export
+    from .experiments.recording import record
     from .experiments.reports.report import Comparison, report
     from .experiments.saved import evaluate, load_policy
     from .experiments.sweeps.grid import sweep
@@ -45,6 +51,9 @@ __getattr__ = lazy_exports(
     load_config=".configs",
     evaluate=".experiments.saved",
     load_policy=".experiments.saved",
+    record=".experiments.recording",
+    export=".experiments.export",
+    run_actor=".experiments.actors.joining",
     train=".experiments.training",
     Result=".experiments.training",
     sweep=".experiments.sweeps.grid",

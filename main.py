@@ -6,10 +6,20 @@
       Trains every combination, and ranks them. The same command again does only what is left.
   pathrl --config=NAME|FILE --search=KEY=[log:]LOW..HIGH [--search=...] [--sweep=seed=0..2] [--trials=N]
       Lets Optuna choose the settings to try.
+  pathrl --config=awr_offline --config.dataset=FILE [--config.env=ID] [--config.total_steps=N]
+      Learns from logged episodes, and with total_steps goes on online.
+  pathrl --config=NAME|FILE --config.actors=N [--ray_address=HOST:PORT] [--redis_url=URL]
+      Collects in other processes. With --sweep or --search, --ray_address spreads the members over a cluster.
+  pathrl actor --redis_url=URL [--trust] [--patience=SECONDS]
+      Collects for the learner that uses that server.
   pathrl report PATH [PATH ...] [--out=DIR]
       Compares runs, sweeps and monitor CSVs in a table, a picture and a page.
-  pathrl eval --workdir=DIR [--episodes=N] [--checkpoint=latest|best] [--seed=N] [--video] [--trust]
+  pathrl eval --workdir=DIR [--episodes=N] [--checkpoint=latest|best] [--seed=N] [--env=ID] [--video] [--trust]
       Plays a saved policy. The last line of output is JSON.
+  pathrl record --workdir=DIR --out=data.hdf5 [--episodes=N] [--format=d4rl|minari] [--sample]
+      Writes a saved policy's episodes as a dataset. It takes eval's other flags too.
+  pathrl export --workdir=DIR --out=policy.onnx [--checkpoint=latest|best]
+      Writes a saved policy as ONNX.
   pathrl configs [NAME]
       Lists the packaged configs, or one config's keys and values.
 
@@ -18,6 +28,7 @@ For example: pathrl --config=ppo --config.env=Acrobot-v1 --config.total_steps=1e
 
 import importlib.util
 import json
+import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -50,6 +61,8 @@ from pathrl.utils.process import claim_process  # noqa: E402
 
 __all__ = ["main"]
 
+_URL_VARIABLE = "PATHRL_REDIS_URL"
+
 
 def _define_flags() -> flags.FlagValues:
     values = flags.FlagValues()
@@ -60,35 +73,66 @@ def _define_flags() -> flags.FlagValues:
     flags.DEFINE_string("trials", None, "search: how many settings to try. By default, 20.", values)
     flags.DEFINE_string("jobs", None, "sweep: the most worker processes. By default, one for each core.", values)
     flags.DEFINE_string("width", None, "sweep: the most members in one vmap. By default, as many as fit.", values)
-    flags.DEFINE_string("out", None, "report: where to write. By default, the one folder given, or ./report.", values)
-    flags.DEFINE_string("episodes", None, "eval: how many episodes. By default, the run's eval_episodes.", values)
-    flags.DEFINE_enum("checkpoint", "latest", ["latest", "best"], "eval: which policy to play.", values)
-    flags.DEFINE_string("seed", None, "eval: the episodes' seed. By default, the run's.", values)
+    flags.DEFINE_string("cpus", None, "sweep on Ray: the CPUs that each job needs. By default, 1.", values)
+    flags.DEFINE_string("gpus", None, "sweep on Ray: the GPUs that each job needs. By default, none.", values)
+    flags.DEFINE_string("ray_address", None, "The Ray cluster for actors or for a sweep: HOST:PORT or auto.", values)
+    flags.DEFINE_string("redis_url", None, f"The actors' Redis server; `env` reads it from {_URL_VARIABLE}.", values)
+    flags.DEFINE_string("patience", None, "actor: the seconds to wait for a learner. By default, 600.", values)
+    flags.DEFINE_string(
+        "out", None, "Where to write. For report, by default the one folder given, or ./report.", values
+    )
+    flags.DEFINE_string("format", None, "record: d4rl or minari. By default, --out's suffix decides.", values)
+    flags.DEFINE_bool("sample", False, "record: sample the actions, in place of taking the most likely.", values)
+    flags.DEFINE_string("env", None, "eval, record: an environment to play in place of the run's.", values)
+    flags.DEFINE_string(
+        "episodes", None, "eval, record: how many episodes. By default, the run's eval_episodes.", values
+    )
+    flags.DEFINE_enum("checkpoint", "latest", ["latest", "best"], "Which of a run's policies to use.", values)
+    flags.DEFINE_string("seed", None, "eval, record: the episodes' seed. By default, the run's.", values)
     flags.DEFINE_bool("video", False, "eval: record the episodes in the run's videos/.", values)
-    flags.DEFINE_bool("trust", False, "eval: import the modules that the run names.", values)
+    flags.DEFINE_bool("trust", False, "Import the modules that the run names.", values)
     flags.DEFINE_bool("help", False, "Show this text.", values, short_name="h")
     flags.DEFINE_bool("version", False, "Show pathrl's version.", values)
     return values
 
 
 def _train(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
-    if not values.config:
-        raise InputError("--config is missing; try --config=awr_cartpole, or see pathrl --help")
-    for flag, needs in {"trials": ["search"], "jobs": ["sweep", "search"], "width": ["sweep", "search"]}.items():
+    _required(values, "config", "try --config=awr_cartpole, or see pathrl --help")
+    many = ["sweep", "search"]
+    for flag, needs in ({"trials": ["search"]} | dict.fromkeys(["jobs", "width", "cpus", "gpus"], many)).items():
         if values[flag].present and not any(values[needed].present for needed in needs):
             raise InputError(f"--{flag} has no use here; add --{needs[0]}, or leave it out")
     if values.sweep or values.search:
         _sweep(values, overrides)
         return
-    result = pathrl.train(pathrl.load_config(values.config, overrides), values.workdir)
+    routes = {"ray_address": values.ray_address, "redis_url": _redis_url(values)}
+    result = pathrl.train(pathrl.load_config(values.config, overrides), values.workdir, **routes)
     print(json.dumps({"workdir": str(result.workdir), **result.summary}))
+
+
+def _redis_url(values: flags.FlagValues) -> str | None:
+    """Other users of a machine can read a command line, but not its environment."""
+    if values.redis_url != "env":
+        return values.redis_url
+    if not os.environ.get(_URL_VARIABLE):
+        raise InputError(f"--redis_url=env reads {_URL_VARIABLE}, which is not set; set it to the server's URL")
+    return os.environ[_URL_VARIABLE]
+
+
+def _required(values: flags.FlagValues, flag: str, fix: str) -> str:
+    if not values[flag].value:
+        raise InputError(f"--{flag} is missing; {fix}")
+    return values[flag].value
 
 
 def _sweep(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
     from pathrl.experiments.sweeps.syntax import parse_grid, parse_ranges
 
+    if values.redis_url is not None:
+        raise InputError("a sweep's members have no actors; leave --redis_url out, or use --ray_address")
     grid, ranges = parse_grid(values.sweep), parse_ranges(values.search)
-    config, options = pathrl.load_config(values.config, overrides), {"jobs": values.jobs, "width": values.width}
+    config = pathrl.load_config(values.config, overrides)
+    options = {name: values[name].value for name in ("jobs", "width", "ray_address", "cpus", "gpus")}
     if not ranges:
         result = pathrl.sweep(config, grid, values.workdir, **options)
     elif others := [key for key in grid if key != "seed"]:
@@ -113,11 +157,32 @@ def _print_comparison(comparison: "pathrl.Comparison | None", **facts: Any) -> N
     print(json.dumps(facts))
 
 
+_PLAYING_FLAGS = ("checkpoint", "seed", "env", "trust")
+
+
 def _evaluate(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
-    if not values.workdir:
-        raise InputError("--workdir is missing; give the directory of the run to evaluate")
-    options = {"checkpoint": values.checkpoint, "seed": values.seed, "trust": values.trust, "video": values.video}
-    print(json.dumps(pathrl.evaluate(values.workdir, values.episodes, **options)))
+    workdir = _required(values, "workdir", "give the directory of the run to evaluate")
+    options = {name: values[name].value for name in (*_PLAYING_FLAGS, "video")}
+    print(json.dumps(pathrl.evaluate(workdir, values.episodes, **options)))
+
+
+def _record(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
+    workdir = _required(values, "workdir", "give the directory of the run whose policy is to play")
+    out = _required(values, "out", "give a file such as data.hdf5, or a directory for Minari")
+    options = {name: values[name].value for name in (*_PLAYING_FLAGS, "format", "sample")}
+    print(json.dumps(pathrl.record(workdir, out, values.episodes, **options)))
+
+
+def _export(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
+    workdir = _required(values, "workdir", "give the directory of the run to export")
+    out = _required(values, "out", "give a file such as policy.onnx")
+    print(json.dumps({"out": str(pathrl.export(workdir, out, checkpoint=values.checkpoint))}))
+
+
+def _act(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
+    _required(values, "redis_url", "give the one that the learner was given")
+    options = {"patience": values.patience} if values["patience"].present else {}
+    print(json.dumps({"steps": pathrl.run_actor(_redis_url(values) or "", trust=values.trust, **options)}))
 
 
 def _list_configs(values: flags.FlagValues, overrides: dict[str, Any], name: str | None = None) -> None:
@@ -129,15 +194,19 @@ def _list_configs(values: flags.FlagValues, overrides: dict[str, Any], name: str
 class _Command(NamedTuple):
     run: Callable[..., None]
     flag_names: tuple[str, ...]
-    takes_overrides: bool = True
+    takes_overrides: bool = False
     most_arguments: int = 0
 
 
+_SWEEP_FLAGS = ("sweep", "search", "trials", "jobs", "width", "cpus", "gpus")
 _COMMANDS = {
-    "train": _Command(_train, ("config", "workdir", "sweep", "search", "trials", "jobs", "width")),
-    "report": _Command(_report, ("out",), takes_overrides=False, most_arguments=sys.maxsize),
-    "eval": _Command(_evaluate, ("workdir", "episodes", "checkpoint", "seed", "trust", "video"), takes_overrides=False),
-    "configs": _Command(_list_configs, (), most_arguments=1),
+    "train": _Command(_train, ("config", "workdir", "ray_address", "redis_url", *_SWEEP_FLAGS), takes_overrides=True),
+    "actor": _Command(_act, ("redis_url", "trust", "patience")),
+    "report": _Command(_report, ("out",), most_arguments=sys.maxsize),
+    "eval": _Command(_evaluate, ("workdir", "episodes", "video", *_PLAYING_FLAGS)),
+    "record": _Command(_record, ("workdir", "episodes", "out", "format", "sample", *_PLAYING_FLAGS)),
+    "export": _Command(_export, ("workdir", "out", "checkpoint")),
+    "configs": _Command(_list_configs, (), takes_overrides=True, most_arguments=1),
 }
 
 
@@ -166,7 +235,7 @@ def _run(arguments: Sequence[str]) -> None:
     stray += [f"--config.{key}" for key in overrides if not command.takes_overrides]
     stray += words[command.most_arguments :]
     if stray:
-        is_setting = name == "train" and stray[0] in ("--seed", "--video")
+        is_setting = name == "train" and stray[0] in ("--seed", "--video", "--env")
         fix = f"write --config.{stray[0][2:]}" if is_setting else "see pathrl --help"
         raise InputError(f"{name} does not take {stray[0]}; {fix}")
     command.run(values, overrides, *words)

@@ -45,6 +45,10 @@ class RunSettings(Settings):
     )
     init_from: str | None = setting(None, "A run's directory, whose latest policy this run starts from.")
     actors: int = setting(0, "Ray actors that collect while this process learns; 0 for none.", least=0, most=10_000)
+    max_staleness: int = setting(4, "With actors, paths more versions of the weights old are dropped.", least=0)
+    max_queued_steps: int | None = setting(
+        None, "Actors wait while this many steps are queued; by default, those between two versions.", least=1
+    )
 
     @property
     def names_env(self) -> bool:

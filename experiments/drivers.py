@@ -14,12 +14,13 @@ from ..trainers.compilation import choose_devices, device_for_host, enable_compi
 from ..trainers.compiled_driver import CompiledDriver, CompiledPrograms
 from ..trainers.compiled_training import CompiledTraining
 from ..trainers.driver import Driver
-from ..trainers.host_driver import HostDriver, make_collector, make_learner
+from ..trainers.host_driver import HostDriver, learner_for, make_collector
 from ..trainers.host_learner import HostPrograms
 from ..trainers.offline import Offline, store_for_dataset
 from ..trainers.placement import Placement
 from ..trainers.warm_start import require_can_start
 from ..utils.progress import say
+from .actors.routes import Routes
 from .environments import ConfiguredEnvs, on_host
 from .inputs import read_dataset, starting_policy
 
@@ -38,8 +39,9 @@ class Needs(NamedTuple):
 class Drivers:
     """Makes drivers for configs that differ from `config` only in seed and traced values. They share programs."""
 
-    def __init__(self, config: Config, environments: ConfiguredEnvs) -> None:
-        self._config, self.environments = config, environments
+    def __init__(self, config: Config, environments: ConfiguredEnvs, routes: Routes | None = None) -> None:
+        self._config, self.environments, self._routes = config, environments, routes or Routes()
+        self._has_actors = self._routes.has_actors(config)
         self._training: CompiledTraining | None = None
         self._host_programs: HostPrograms | None = None
         self._compiled_programs: CompiledPrograms | None = None
@@ -81,11 +83,18 @@ class Drivers:
             (config,), eval_envs = configs, None
             if self.environments.named:
                 eval_envs = stack.enter_context(contextlib.closing(on_host(self.environments.for_evaluation(), 1)))
-            learner = make_learner(
-                config.agent, envs, config.seed, config.device, programs=self._host_programs, offline=offline
+            algorithm, actors = config.agent.build(envs.spaces), None
+            if self._has_actors:
+                from .actors.learner import running_actors
+
+                actors = stack.enter_context(running_actors(config, algorithm, envs, self.environments, self._routes))
+            collector = actors.collector if actors else make_collector(algorithm, envs, config.seed)
+            learner = learner_for(
+                collector, config.agent, algorithm, config.seed, config.device, self._host_programs, offline
             )
             self._host_programs = learner.programs
-            yield HostDriver(learner, eval_envs, config.eval_episodes, config.seed)
+            driver = HostDriver(learner, eval_envs, config.eval_episodes, config.seed)
+            yield actors.driving(driver) if actors else driver
 
     @contextlib.contextmanager
     def _host_side(self, seed: int = 0, announce: bool = False) -> Iterator[tuple[Envs | None, Offline | None]]:
@@ -106,6 +115,10 @@ class Drivers:
         """None for the compiled driver, whose environment is made only once."""
         if self._training is None:
             envs = self.environments.for_training()
+            if self._has_actors:
+                envs.close()  # they were made only to be looked at
+                yield AbsentEnvs(envs.spaces, getattr(envs, "num_envs", self._config.num_envs), envs.time_limit)
+                return
             if not isinstance(envs, CompiledEnv) or self._config.dataset:
                 with contextlib.closing(on_host(envs, self._config.num_envs)) as stepped:
                     yield stepped

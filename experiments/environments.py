@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from ..configs._schema import Config, RunSettings, require_consistent
@@ -48,9 +49,9 @@ class ConfiguredEnvs:
             raise _no_environment()
         return self._factory
 
-    def for_training(self) -> Envs | CompiledEnv:
+    def for_training(self, num_envs: int | None = None) -> Envs | CompiledEnv:
         factory = self.evaluation_factory
-        envs = make_envs(factory, self._config.num_envs, self._config.env_workers, self._time_limit)
+        envs = make_envs(factory, num_envs or self._config.num_envs, self._config.env_workers, self._time_limit)
         return ClippedRewards(envs) if clips_rewards(factory) and not isinstance(envs, CompiledEnv) else envs
 
     def for_evaluation(self) -> Envs | CompiledEnv:
@@ -66,6 +67,36 @@ class ConfiguredEnvs:
 def on_host(envs: Envs | CompiledEnv, num_envs: int) -> Envs:
     """Environments that Python can step: `num_envs` copies of a compiled one, and any others as they are."""
     return CompiledOnHost(envs, num_envs) if isinstance(envs, CompiledEnv) else envs
+
+
+def stored_environments(
+    values: Mapping[str, Any], env: str | None, env_fn: EnvFactory | None, trust: bool
+) -> tuple[RunSettings, ConfiguredEnvs]:
+    """From settings that were read from a file or a server, in which `env` or `env_fn` may replace the environment.
+
+    A module that the settings name is imported only with `trust`. `env_kwargs` stay only with the constructor that
+    they were for.
+    """
+    config = RunSettings(**{f.name: values[f.name] for f in dataclasses.fields(RunSettings) if f.name in values})
+    named = config.env_fn or config.env
+    if env and env_fn is not None:
+        raise InputError(f"both env={env} and env_fn are given; keep one of them")
+    if env:
+        kwargs = config.env_kwargs if named in ("", env) else {}
+        config = dataclasses.replace(config, env=env, env_fn=None, env_kwargs=kwargs)
+    elif env_fn is not None:
+        config = config if config.env_fn else dataclasses.replace(config, env_kwargs={})
+    elif not named:
+        raise InputError(
+            "this run learned from data alone and has no environment; name one, as in --env=CartPole-v1 "
+            "(env= or env_fn= from Python)"
+        )
+    elif ":" in named and not trust:
+        raise InputError(
+            f"this run's environment {named!r} needs a module to be imported, which runs its code; "
+            "if you trust the run, add --trust (trust=True from Python)"
+        )
+    return config, ConfiguredEnvs(config, env_fn)
 
 
 def naming_factory(config: Config, env_fn: EnvFactory | None) -> tuple[Config, tuple[str, ...]]:

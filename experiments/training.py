@@ -14,6 +14,7 @@ from ..trainers.driver import OFFLINE_UPDATE, Driver, Row
 from ..trainers.policy import TrainedPolicy
 from ..utils.files import PathLike
 from ..utils.progress import ProgressDisplay, say
+from .actors.routes import Routes
 from .curve import Curve
 from .drivers import Drivers
 from .environments import ConfiguredEnvs, naming_factory
@@ -41,6 +42,9 @@ def train(
     workdir: PathLike | None = None,
     env_fn: EnvFactory | None = None,
     callbacks: Iterable[Callback] = (),
+    *,
+    ray_address: str | None = None,
+    redis_url: str | None = None,
 ) -> Result:
     """Trains in `workdir`, resuming the run there if there is one.
 
@@ -50,6 +54,8 @@ def train(
         env_fn: makes an environment, in place of `config.env`. It may return a Gymnasium vector environment,
             whose size then replaces `config.num_envs`, or a pure JAX one: a `PureEnv`, or one of gymnax or Brax.
         callbacks: each is called with a `Report` for every row of metrics.
+        ray_address: the cluster for `config.actors`; by default, a private Ray instance on this machine.
+        redis_url: episodes come through this server, from `config.actors` and from any that `run_actor` adds.
 
     Raises:
         InputError: a setting is wrong, the directory holds another run, or `config.video` cannot be honoured.
@@ -59,7 +65,7 @@ def train(
     started = time.perf_counter()
     config, ignored = naming_factory(config, env_fn)
     ignored += ("video",)  # it changes nothing that is learned, so it may be switched on later
-    listed = listed_callbacks(callbacks)
+    listed, routes = listed_callbacks(callbacks), Routes(ray_address, redis_url)
     directory = None if workdir is None else RunDirectory(workdir)
     if directory is not None:
         directory.require_same_run(config, ignored)
@@ -74,9 +80,9 @@ def train(
     # The painter comes first, so that it loads while the environment's library does.
     with (
         contextlib.closing(Curve()) as curve,
-        Drivers(config, environments := ConfiguredEnvs(config, env_fn)).driver([config], announce=True) as driver,
+        (drivers := Drivers(config, ConfiguredEnvs(config, env_fn), routes)).driver([config], announce=True) as driver,
     ):
-        camera = Camera(config, environments) if config.video else None
+        camera = Camera(config, drivers.environments) if config.video else None
         start_from_policy(config, directory, driver.learners[0])
         # Nothing is written before this point, so bad input leaves no trace.
         directory = directory or RunDirectory.create_for(config)

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..envs.base import Envs
-from ..replay.collector import BatchCollector, Collector, RolloutCollector
+from ..replay.collector import Collector, RolloutCollector
 from ..replay.path_collector import PathCollector
 from ..replay.transition_collector import TransitionCollector
 from ..replay.transition_ring import ReplayBuffer
 from ..utils.errors import RunError
-from .algorithm import AgentConfig, Algorithm, Paths, Rollouts
+from .algorithm import AgentConfig, Algorithm, Paths, Replay, Rollouts
 from .driver import Advance, Goal, Row
 from .evaluation import episode_metrics, run_episodes
 from .host_batches import BatchLearner
@@ -18,22 +18,26 @@ from .host_replay import ReplayLearner
 from .offline import Offline, OfflineLearner
 
 
-def make_learner(
+def make_learner(config: AgentConfig, envs: Envs, seed: int, boundary: int = 1) -> HostLearner[Any]:
+    """A learner that collects for itself."""
+    algorithm = config.build(envs.spaces)
+    return learner_for(make_collector(algorithm, envs, seed, boundary), config, algorithm, seed)
+
+
+def learner_for(
+    collector: Any,
     config: AgentConfig,
-    envs: Envs,
+    algorithm: Algorithm,
     seed: int,
     device: str = "auto",
-    boundary: int = 1,
     programs: HostPrograms | None = None,
     offline: Offline | None = None,
 ) -> HostLearner[Any]:
-    """The learner for the store that the algorithm asks for."""
-    algorithm = config.build(envs.spaces)
-    collector = make_collector(algorithm, envs, seed, boundary)
+    """The learner for the store that the algorithm asks for, which `collector` fills."""
     if offline is not None:
         return OfflineLearner(config, algorithm, collector, seed, device, programs, offline)
-    kind: Any = BatchLearner if isinstance(collector, BatchCollector) else ReplayLearner
-    return kind(config, algorithm, collector, seed, device, programs)
+    replays = isinstance(algorithm.store(collector.envs.num_envs, collector.envs.time_limit), Replay)
+    return (ReplayLearner if replays else BatchLearner)(config, algorithm, collector, seed, device, programs)
 
 
 def make_collector(algorithm: Algorithm, envs: Envs, seed: int, boundary: int = 1) -> Collector:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..envs.base import Envs
 from ..replay.collector import Collector
+from ..replay.remote_collectors import RemoteCollector
 from ..utils.arrays import Array
 from ..utils.errors import InputError
 from ..utils.packing import NoPacking
@@ -129,6 +130,8 @@ class HostLearner(abc.ABC, Generic[SomeCollector]):
         """InputError, before any change, if `saved` is from other environments or another kind of learner."""
         if "collector" not in saved:
             raise InputError("the checkpoint is of a compiled environment; use the same one, or another directory")
+        if ("remote" in saved["collector"]) != isinstance(self.collector, RemoteCollector):
+            raise InputError("only one of the checkpoint and this run has actors; give --redis_url to both or neither")
         state = saved_learner(saved, self._on_host(), self._envs.num_envs, self._envs.spaces)
         self.collector.load_state_dict(saved["collector"])
         self._from_host(state)

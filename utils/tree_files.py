@@ -85,6 +85,24 @@ def save_tree(path: PathLike, tree: Tree, file_format: Format) -> None:
         temporary.chmod(mode)  # safetensors makes the file private, whatever the umask says
 
 
+def tree_to_bytes(tree: Tree, file_format: Format) -> bytes:
+    """For sending: a line of JSON, and then the arrays as safetensors."""
+    outline, arrays = split_tree(tree)
+    return json.dumps({**file_format.stamp, "outline": outline}).encode() + b"\n" + safetensors.numpy.save(arrays)
+
+
+def tree_from_bytes(data: bytes, file_format: Format, source: str) -> Tree:
+    line, _, rest = data.partition(b"\n")
+    try:
+        header = json.loads(line)
+        file_format.check(header, source)
+        return join_tree(header["outline"], safetensors.numpy.load(rest).__getitem__)
+    except InputError:
+        raise
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"cannot read {source} as {file_format.name} ({one_line(error)}); send them again") from error
+
+
 def load_tree(path: PathLike, file_format: Format, only: tuple[str, ...] | None = None) -> Tree:
     """Reads what `save_tree` wrote; `only` picks keys of a dict at the top, leaving the rest on disk."""
     try:

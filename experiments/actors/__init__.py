@@ -1,0 +1,1 @@
+"""Collectors in other processes, and the hubs through which they feed one learner."""

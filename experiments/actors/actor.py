@@ -1,0 +1,105 @@
+"""An actor: steps environments with the latest weights, and sends what comes of it."""
+
+import contextlib
+import time
+from collections.abc import Callable
+
+from ...envs.base import Envs
+from ...replay.collector import Act
+from ...replay.parcels import ParcelCollector
+from ...trainers.numpy_actor import NumpyActor
+from ...trainers.policy import TrainedPolicy
+from ...utils.errors import InputError
+from ...utils.seeding import Stream, stream_seeds
+from ..environments import ConfiguredEnvs, on_host
+from .hub import Link, Plan, Reply
+from .weights import decode_weights
+
+# An actor calls this often, at the least when it is busy and at the most when it waits. With many actors both
+# stretch, so that the hub's load stays about the same.
+_BUSY_SECONDS, _WAITING_SECONDS = 0.1, 0.005
+_CALLS_A_SECOND = 500
+
+
+def serve(link: Link, environments: Callable[[Plan], ConfiguredEnvs]) -> int:
+    """Collects for one learner after another, until one finishes its run. Returns the steps taken."""
+    steps = 0
+    while (joined := link.join()) is not None:
+        plan, number = joined
+        made = environments(plan).for_training(plan.num_envs)
+        with contextlib.closing(on_host(made, plan.num_envs)) as envs:
+            steps += Actor(link, plan, number, envs).run()
+    return steps
+
+
+class Actor:
+    def __init__(self, link: Link, plan: Plan, number: int, envs: Envs) -> None:
+        self._link, self._plan, self._number, self._envs = link, plan, number, envs
+
+    def run(self) -> int:
+        """Collects until the learner goes. Returns the steps taken."""
+        while (reply := self._link.exchange([], 0)) is not None and reply.weights is None:
+            time.sleep(_pause(_WAITING_SECONDS, reply))
+        if reply is None or reply.weights is None:
+            return 0
+        collector = self._start(*decode_weights(reply.weights))
+        while reply is not None:
+            if reply.weights is not None:
+                self._adopt(collector, reply.weights, reply.version)
+            if reply.room <= 0:
+                time.sleep(_pause(_WAITING_SECONDS, reply))
+                send = False
+            elif self._plan.batch_steps is None:
+                self._collect_episodes(collector, reply)
+                send = True
+            else:
+                send = self._collect_share(collector, reply, self._plan.batch_steps)
+            reply = self._link.exchange(collector.take_parcels() if send else [], collector.version)
+        return collector.steps
+
+    def _start(self, policy: TrainedPolicy, seed: int) -> ParcelCollector:
+        if self._envs.spaces != policy.spaces:
+            raise InputError(
+                f"this actor's environment has {self._envs.spaces} and the learner's has {policy.spaces}; "
+                "install the same version of it on both"
+            )
+        (own_seed,) = stream_seeds(seed, Stream.ACTORS, 1, position=self._number)
+        return ParcelCollector(self._envs, policy.unpack()[0].distribution.draw_noise, own_seed, self._plan.longest)
+
+    def _adopt(self, collector: ParcelCollector, weights: bytes, version: int) -> None:
+        if self._plan.batch_steps is not None:
+            collector.cut()  # no path may mix two policies
+        collector.version, collector.rounds = version, 0
+        self._act = _acting(decode_weights(weights)[0], self._envs.num_envs)
+
+    def _collect_episodes(self, collector: ParcelCollector, reply: Reply) -> None:
+        """Until it is time to call, or finished episodes fill this actor's share of the room."""
+        deadline, share = time.monotonic() + _pause(_BUSY_SECONDS, reply), reply.room / max(reply.actors, 1)
+        while collector.packed_steps < share and time.monotonic() < deadline:
+            collector.step(self._act)
+
+    def _collect_share(self, collector: ParcelCollector, reply: Reply, batch_steps: int) -> bool:
+        """Until it is time to call (False), or this actor has its share of a batch (True).
+
+        Episodes that end are held back until then: sent at once, short ones would crowd the long ones out.
+        """
+        deadline = time.monotonic() + _pause(_BUSY_SECONDS, reply)
+        share = min(-(-batch_steps // (max(reply.actors, 1) * self._envs.num_envs)), self._plan.longest)
+        while collector.rounds < share:
+            if time.monotonic() >= deadline:
+                return False
+            collector.step(self._act)
+        collector.cut()
+        collector.rounds = 0
+        return True
+
+
+def _pause(least: float, reply: Reply) -> float:
+    return max(least, reply.actors / _CALLS_A_SECOND)
+
+
+def _acting(trained: TrainedPolicy, num_envs: int) -> Act:
+    policy, params = trained.unpack()
+    if policy.images == "cnn":
+        return lambda observations, noise: policy.act(params, observations, noise)[0]
+    return NumpyActor(policy, num_envs).load(params)

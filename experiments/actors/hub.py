@@ -1,0 +1,107 @@
+"""What a learner and its actors say to each other, whichever route it takes."""
+
+import collections
+import time
+from typing import Any, NamedTuple, Protocol
+
+from ...replay.parcels import Parcel
+
+_SILENT_SECONDS = 5
+
+
+class Plan(NamedTuple):
+    """What every actor of a run does. It travels as JSON.
+
+    Attributes:
+        settings: the run's, from which an actor makes its environments.
+        num_envs: environments in each actor.
+        longest: the most steps in a path.
+        batch_steps: for an algorithm that takes only the current weights' steps, how many make an update.
+    """
+
+    settings: dict[str, Any]
+    num_envs: int
+    longest: int
+    batch_steps: int | None
+
+
+class Reply(NamedTuple):
+    """`weights` are given if they are not the ones that the actor has. With no `room` for more steps, it waits."""
+
+    version: int
+    weights: bytes | None
+    room: int
+    actors: int
+
+
+class Hub(Protocol):
+    """The learner's end."""
+
+    def publish(self, version: int, weights: bytes) -> None: ...
+
+    def take(self) -> list[Parcel]:
+        """Empties the queue."""
+
+    def limit(self, steps: int) -> None:
+        """Actors wait while the queue holds this many steps."""
+
+    def count_actors(self) -> int: ...
+
+
+class Link(Protocol):
+    """An actor's end."""
+
+    def join(self) -> tuple[Plan, int] | None:
+        """Waits for a learner. Returns its plan and a number that no other actor has, or None once it has finished."""
+
+    def exchange(self, parcels: list[Parcel], version: int) -> Reply | None:
+        """Queues `parcels`, from an actor that has the weights of `version`. None means that it must join again."""
+
+
+class Roster:
+    """Counts the actors that have been heard from lately."""
+
+    def __init__(self) -> None:
+        self._heard = collections.OrderedDict[int, float]()
+
+    def note(self, number: int) -> None:
+        self._heard[number] = time.monotonic()
+        self._heard.move_to_end(number)
+
+    def count(self) -> int:
+        while self._heard and next(iter(self._heard.values())) < time.monotonic() - _SILENT_SECONDS:
+            self._heard.popitem(last=False)
+        return len(self._heard)
+
+
+class MemoryHub:
+    """Both ends in one object, which the Ray route runs as an actor of its own."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._roster, self._joined = plan, Roster(), 0
+        self._queue, self._queued_steps, self._limit = list[Parcel](), 0, 0
+        self._version, self._weights = 0, b""
+
+    def publish(self, version: int, weights: bytes) -> None:
+        self._version, self._weights = version, weights
+
+    def take(self) -> list[Parcel]:
+        parcels, self._queue, self._queued_steps = self._queue, [], 0
+        return parcels
+
+    def limit(self, steps: int) -> None:
+        self._limit = steps
+
+    def count_actors(self) -> int:
+        return self._roster.count()
+
+    def join(self) -> tuple[Plan, int]:
+        self._joined += 1
+        return self._plan, self._joined
+
+    def exchange(self, number: int, parcels: list[Parcel], version: int) -> Reply:
+        self._roster.note(number)
+        self._queue += parcels
+        self._queued_steps += sum(parcel.steps for parcel in parcels)
+        weights = None if version == self._version else self._weights
+        return Reply(self._version, weights, self._limit - self._queued_steps, self._roster.count())

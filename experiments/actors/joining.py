@@ -1,0 +1,30 @@
+"""`run_actor`: joins a learner through Redis, from any machine and without Ray."""
+
+import contextlib
+
+from ...envs.make import EnvFactory
+from ...utils.progress import say
+from ...utils.settings import real_number
+from ..environments import ConfiguredEnvs, stored_environments
+from .actor import serve
+from .hub import Plan
+from .redis_route import RedisLink
+
+__all__ = ["run_actor"]
+
+
+def run_actor(redis_url: str, *, env_fn: EnvFactory | None = None, trust: bool = False, patience: float = 600) -> int:
+    """Collects for the learner at `redis_url` until its run finishes, and returns the steps taken.
+
+    If the learner stops or has not started yet, it waits for up to `patience` seconds. If the run's environment comes
+    from a module of the user's, pass `env_fn`, or `trust=True` to let that module be imported.
+    """
+    with contextlib.closing(RedisLink(redis_url, real_number("patience", patience, least=0))) as link:
+
+        def environments(plan: Plan) -> ConfiguredEnvs:
+            config, made = stored_environments(plan.settings, None, env_fn, trust)
+            say(f"collecting {config.env or config.env_fn} for the learner at {link.address}")
+            return made
+
+        say(f"looking for a learner at {link.address}")
+        return serve(link, environments)

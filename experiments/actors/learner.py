@@ -1,0 +1,116 @@
+"""Sets a run up to learn from actors: its hub, its fleet, its collector and its driver."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ...configs._schema import Config
+from ...envs.base import Envs
+from ...replay.path_store import PathStore
+from ...replay.remote_collectors import Inbox, RemoteCollector, RemotePathCollector, RemoteTransitionCollector
+from ...replay.transition_ring import ReplayBuffer
+from ...trainers.algorithm import Algorithm, Paths, Replay
+from ...trainers.driver import Advance, Driver, Goal, Row
+from ...utils.errors import RunError
+from ..cluster import ray_session
+from ..environments import ConfiguredEnvs
+from .hub import Plan
+from .inbox import ActorInbox, Bounds, Notice
+from .ray_route import Fleet, RayHub
+from .routes import Routes
+
+_LONGEST_UNLIMITED = 1000  # where paths are cut if the environment declares no time limit
+_LEAST_PERIOD = 500  # steps between weights, for an algorithm that updates every few
+_ENVIRONMENT_KEYS = ("env", "env_fn", "env_backend", "env_kwargs", "max_episode_steps", "env_workers")
+
+
+class _Intake(NamedTuple):
+    make_collector: Callable[[Inbox], RemoteCollector]
+    bounds: Bounds
+    longest: int
+    batch_steps: int | None = None
+
+
+def _intake(config: Config, algorithm: Algorithm, envs: Envs) -> _Intake:
+    """How paths from actors go into the store that the algorithm asks for."""
+    store, spaces, limit = algorithm.store(envs.num_envs, envs.time_limit), envs.spaces, envs.time_limit
+
+    def off_policy(make: Callable[[Inbox], RemoteCollector], period: int, slots: int) -> _Intake:
+        bounds = Bounds(period, config.max_staleness, config.max_queued_steps or period)
+        return _Intake(make, bounds, min(limit or _LONGEST_UNLIMITED, slots - 1))
+
+    if isinstance(store, Replay):
+        store.require_room(1)
+        steps, ring = store.steps * envs.num_envs, ReplayBuffer(store.buffer_size, store.frame_stack)
+        period = max(steps, _LEAST_PERIOD)
+        return off_policy(lambda inbox: RemoteTransitionCollector(envs, inbox, steps, ring), period, ring.size)
+    if isinstance(store, Paths) and store.keep:
+        paths = PathStore(spaces, limit, config.seed, **store.collector_settings)
+        return off_policy(lambda inbox: RemotePathCollector(envs, inbox, paths), store.collect_steps, store.buffer_size)
+    steps = store.collect_steps if isinstance(store, Paths) else store.steps * envs.num_envs
+    longest = -(-steps // envs.num_envs)
+    # At worst every step so far was a path of two slots, and then the longest arrives.
+    sizes = {"collect_steps": steps, "buffer_size": 2 * steps + longest + 1}
+    paths = PathStore(spaces, None, config.seed, **sizes, keep=False, padded=False)
+    return _Intake(lambda inbox: RemotePathCollector(envs, inbox, paths), Bounds(steps, 0, None), longest, steps)
+
+
+class Actors:
+    """A run's actors. `collector` goes to its learner, and `driving` then wraps that learner's driver."""
+
+    def __init__(self, collector: RemoteCollector, inbox: ActorInbox) -> None:
+        self.collector, self._inbox = collector, inbox
+
+    def driving(self, driver: Driver) -> Driver:
+        (learner,) = driver.learners
+        self._inbox.policy = lambda: learner.policy
+        return _ReportingDriver(driver, self._inbox.take_metrics)
+
+
+@contextlib.contextmanager
+def running_actors(
+    config: Config, algorithm: Algorithm, envs: Envs, environments: ConfiguredEnvs, routes: Routes
+) -> Iterator[Actors]:
+    """Starts them, and on the way out leaves nothing running."""
+    intake, cpus, fleet = _intake(config, algorithm, envs), max(config.env_workers, 1), None
+    settings = {key: value for key, value in dataclasses.asdict(config).items() if key in _ENVIRONMENT_KEYS}
+    plan = Plan(settings, -(-envs.num_envs // max(config.actors, 1)), intake.longest, intake.batch_steps)
+    collector: RemoteCollector | None = None
+    with contextlib.ExitStack() as stack:
+
+        def closed_at_exit(hub: Any) -> Any:
+            stack.callback(lambda: hub.close(finished=bool(collector and collector.steps >= config.total_steps)))
+            return hub
+
+        if routes.redis_url:  # first, since a wrong address should not have to wait for Ray
+            from .redis_route import RedisHub
+
+            hub = closed_at_exit(RedisHub(routes.redis_url, plan, envs.spaces))
+            notice = Notice(3, f"waiting for actors; start them with: pathrl actor --redis_url={hub.address}")
+        if config.actors:
+            ray = stack.enter_context(ray_session(routes.ray_address, config.actors * cpus))
+            hub = hub if routes.redis_url else closed_at_exit(RayHub(ray, plan))
+            fleet = Fleet(ray, config.actors, cpus, hub.link_maker(), environments)
+            stack.callback(fleet.close)
+            notice = Notice(60, f"still waiting for an actor; each needs {cpus} free CPU in the Ray cluster")
+        inbox = ActorInbox(hub, fleet, intake.bounds, config.seed, notice)
+        collector = intake.make_collector(inbox)
+        yield Actors(collector, inbox)
+
+
+class _ReportingDriver:
+    """Adds the actors' metrics to the rows of another driver."""
+
+    def __init__(self, driver: Driver, take_metrics: Callable[[], Row]) -> None:
+        self._driver, self._take_metrics, self.learners = driver, take_metrics, driver.learners
+
+    def finish_compiling(self) -> float:
+        return self._driver.finish_compiling()
+
+    def advance(self, goals: Sequence[Goal | None], should_stop: Callable[[], bool]) -> list[Advance]:
+        ((rows, error),) = self._driver.advance(goals, should_stop)
+        return [Advance([(step, row | self._take_metrics() if step else row) for step, row in rows], error)]
+
+    def evaluate(self, should_stop: Callable[[], bool]) -> Sequence[Row | RunError] | None:
+        return self._driver.evaluate(should_stop)
