@@ -33,7 +33,7 @@ class ActionTransform:
     def __call__(self, index: Any) -> Any:
         index = operator.index(np.asarray(index).item())
         if not 0 <= index < len(self.action_map):
-            raise _NoSuchIndex(f"the policy index {index} is not allowed; use 0 to {len(self.action_map) - 1}")
+            raise InputError(f"the policy index {index} is not allowed; use 0 to {len(self.action_map) - 1}")
         return self.action_map[index]
 
     def invert(self, action: Any, dtype: Any = None) -> np.integer:
@@ -43,10 +43,6 @@ class ActionTransform:
             return kind(operator.indexOf(self.action_map, action))
         except ValueError:
             raise InputError(f"the action {action} is not in the action map {list(self.action_map)}; add it") from None
-
-
-class _NoSuchIndex(InputError, IndexError):
-    pass
 
 
 class BaseConfig:

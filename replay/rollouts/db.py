@@ -103,16 +103,16 @@ class Db:
         return self._find(config, whole_number("id", id, 0))
 
     def delete_rollout(self, rollout: Rollout) -> None:
-        key, used = self._keys.rollout(rollout.id), rollout._remote
-        _, vacant = self._connection.run(scripts.DELETE, [key, self._keys.rollouts], used.token)
+        """Removes it at once. Episodes that end afterwards are left out."""
+        key = self._keys.rollout(rollout.id)
+        _, vacant = self._connection.run(scripts.DELETE, [key, self._keys.rollouts], rollout._remote.token)
         rollout._index = None
         if vacant:
             self.call(lambda client: remove_keys(client, f"{key}:"))
 
     def clear_rollouts(self) -> None:
         """Removes every rollout. Ids go on counting."""
-        prefix = self._keys.rollout("")
-        next_id = self._connection.run(scripts.CLEAR, [self._keys.next_id, self._keys.rollouts], prefix)
+        prefix, next_id = self._keys.rollout(""), self._close_all()
 
         def cleared(key: bytes) -> bool:
             id = key[len(prefix) :].partition(b":")[0]
@@ -122,10 +122,13 @@ class Db:
 
     def drop(self) -> None:
         """Removes every key of this namespace, and no other."""
-        # Writers stop when their rollouts go, so that the scan leaves nothing behind.
-        self._connection.run(scripts.CLEAR, [self._keys.next_id, self._keys.rollouts], self._keys.rollout(""))
+        self._close_all()
         self.call(lambda client: remove_keys(client, self._keys.prefix))
         self.call(lambda client: client.unlink(self._keys.format))
+
+    def _close_all(self) -> int:
+        """Stops every rollout's writers, so that a scan leaves nothing behind. Returns the next id."""
+        return self._connection.run(scripts.CLEAR, [self._keys.next_id, self._keys.rollouts], self._keys.rollout(""))
 
     def _find(self, config: Any, *wanted: int) -> Rollout:
         coder = None if config is None else _coder_of(config)

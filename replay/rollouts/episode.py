@@ -46,9 +46,10 @@ class NewEpisode(Episode):
     """The writer's side. A chunk never changes once packed and has a fixed place, so sending it twice is harmless."""
 
     def __init__(self, remote: Remote, coder: Coder) -> None:
-        super().__init__(uuid.uuid4().hex, coder, 0, lambda: Records(remote.read_list(key)))
-        self._remote = remote
-        self._key = key = remote.episode_key(self.id)
+        id = uuid.uuid4().hex
+        key = remote.episode_key(id)
+        super().__init__(id, coder, 0, lambda: Records(remote.read_list(key)))
+        self._remote, self._key = remote, key
         self._queue: list[bytes] = []
         self._unconfirmed: list[bytes] = []
         self._rewards: list[float] = []

@@ -84,7 +84,7 @@ class PathCoder:
     """
 
     def __init__(self, layout: str | bytes) -> None:
-        fields: dict[str, _Field] = {}
+        fields: dict[str, Any] = {}
         self.step_size = REWARD_AND_FLAGS.size
         try:
             parsed = json.loads(layout)

@@ -26,7 +26,7 @@ class Rollout:
     def __init__(self, id: int, remote: Remote, coder: Coder) -> None:
         self.id, self.coder, self._remote = id, coder, remote
         self._index: Index | None = None
-        self._take_id = uuid.uuid4().hex
+        self._unanswered_takes: list[str] = []
 
     def __repr__(self) -> str:
         return f"Rollout({self.id} at {self._remote.connection.address})"
@@ -68,9 +68,12 @@ class Rollout:
         """
         remote, wanted = self._remote, whole_number("most_steps", most_steps, 0)
         receipt, expiry = remote.lifetimes
-        state, *taken = self._run(scripts.TAKE, receipt, expiry + 1000 * receipt, self._take_id, wanted)
-        # The id changes only now, so that after a RunError the next call gets what this one took.
-        claim, self._take_id = remote.key + TAKEN + self._take_id, uuid.uuid4().hex
+        call = self._unanswered_takes.pop() if self._unanswered_takes else uuid.uuid4().hex
+        try:
+            state, *taken = self._run(scripts.TAKE, receipt, expiry + 1000 * receipt, call, wanted)
+        except (RunError, KeyboardInterrupt):
+            self._unanswered_takes.append(call)  # the next call gets whatever this one took
+            raise
         if not taken:
             if state == scripts.FINALIZED:
                 raise RuntimeError(f"rollout {self.id} is finalized and never changes; read it with paths()")
@@ -78,7 +81,7 @@ class Rollout:
         episodes = [(Entry.decode(line), chunks) for line, chunks in taken]
         with contextlib.suppress(RunError):  # the keys expire anyway, and the episodes are here
             keys = [remote.episode_key(entry.id) for entry, _ in episodes]
-            remote.connection.call(lambda client: client.unlink(claim, *keys))
+            remote.connection.call(lambda client: client.unlink(remote.key + TAKEN + call, *keys))
         return [
             (path, entry.label)
             for entry, chunks in episodes
