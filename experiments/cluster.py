@@ -72,7 +72,12 @@ def ray_session(address: str | None, cpus: int = 1) -> Iterator[Any]:
             address = stack.enter_context(contextlib.closing(LocalNode(cpus))).address
         host, port, address = _parsed(ray, address)
         if _is_loopback(host):
-            stack.enter_context(_staying_on_loopback(ray))
+            # Ray would swap the address for the one by which this machine reaches a public DNS server.
+            stack.enter_context(_replaced(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False))
+        # Ray tells of lost workers on stdout, which is for results.
+        show = ray._private.worker.print_to_stdstream
+        on_stderr = lambda data, **options: show(data | {"is_err": True}, **options)  # noqa: E731
+        stack.enter_context(_replaced(ray._private.worker, "print_to_stdstream", on_stderr))
         options: dict[str, Any] = {}
         if not private:
             _require_answer(address, host, port)
@@ -122,13 +127,13 @@ class LocalNode:
 
     def __init__(self, cpus: int, join: str | None = None, environment: Mapping[str, str] | None = None) -> None:
         short = len(tempfile.gettempdir()) <= _LONGEST_TEMPORARY_ROOT
-        self._folder = Path(tempfile.mkdtemp(prefix="pathrl-", dir=None if short else "/tmp"))
+        self.folder = Path(tempfile.mkdtemp(prefix="pathrl-", dir=None if short else "/tmp"))
         variables = {name: value for name, value in os.environ.items() if name not in _OTHER_CLUSTERS}
-        variables["PYTHONPATH"] = os.pathsep.join([_link_package(self._folder), *filter(None, sys.path)])
-        variables["TMPDIR"] = str(self._folder)  # so that what killed workers leave goes too
-        with (self._folder / "keeper.log").open("w+", errors="replace") as log:
+        variables["PYTHONPATH"] = os.pathsep.join([_link_package(self.folder), *filter(None, sys.path)])
+        variables["TMPDIR"] = str(self.folder)  # so that what killed workers leave goes too
+        with (self.folder / "keeper.log").open("w+", errors="replace") as log:
             self._keeper = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, json.dumps([str(self._folder), cpus, join])],
+                [sys.executable, "-P", "-m", __name__, json.dumps([str(self.folder), cpus, join])],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -149,7 +154,7 @@ class LocalNode:
         """Kills the node with all its workers, and waits until they are gone."""
         if self._keeper.returncode is None:
             self._keeper.communicate(b"\n")  # a fork of this process may be holding the pipe open
-        shutil.rmtree(self._folder, ignore_errors=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def _link_package(folder: Path) -> str:
@@ -193,14 +198,14 @@ def _is_loopback(host: str) -> bool:
 
 
 @contextlib.contextmanager
-def _staying_on_loopback(ray: Any) -> Iterator[None]:
-    """Ray would swap a loopback address for the one by which this machine reaches a public DNS server."""
-    constants = ray._private.ray_constants
-    before, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
+def _replaced(module: Any, name: str, value: Any) -> Iterator[None]:
+    """For what Ray has no setting for."""
+    before = getattr(module, name)
+    setattr(module, name, value)
     try:
         yield
     finally:
-        constants.ENABLE_RAY_CLUSTER = before
+        setattr(module, name, before)
 
 
 def _require_answer(address: str, host: str, port: int) -> None:
@@ -274,6 +279,7 @@ def _keep_node(folder: str, cpus: int, join: str | None) -> None:
 
 def _start_node(folder: str, cpus: int, join: str | None) -> Any:
     """Not through `ray.init` or `ray start`, which have no switch for the process that is left out here."""
+    from ray._private import utils
     from ray._private.accelerators import get_all_accelerator_resource_names
     from ray._private.node import Node
     from ray._private.parameter import RayParams
@@ -298,7 +304,9 @@ def _start_node(folder: str, cpus: int, join: str | None) -> Any:
         no_monitor=True,
         _system_config=None if join else dict(_SYSTEM_CONFIG),
     )
-    return QuietNode(parameters, head=join is None, shutdown_at_exit=False, spawn_reaper=True)
+    # Each node must have a dashboard agent. As if the dashboard's packages were missing, it serves nothing.
+    with _replaced(utils, "get_dashboard_dependency_error", ImportError):
+        return QuietNode(parameters, head=join is None, shutdown_at_exit=False, spawn_reaper=True)
 
 
 def _kill_session() -> None:

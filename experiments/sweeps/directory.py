@@ -80,7 +80,7 @@ class SweepDirectory:
     def _row(self, name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
         run = self.run_of(name)
         status, summary = run.status(), run.summary_if_reached(0) or {}
-        results = {column: summary[column] for column in _RESULTS if column in summary}
+        results = {column: summary[column] for column in _RESULTS if summary.get(column) is not None}
         error = {"error": run.failure_line()} if status == "failed" else {}
         return {"member": name, **settings, "status": status, **results, **error}
 

@@ -20,6 +20,9 @@ def sweep(
     env_fn: EnvFactory | None = None,
     jobs: int | None = None,
     width: int | None = None,
+    ray_address: str | None = None,
+    cpus: float | None = None,
+    gpus: float | None = None,
 ) -> SweepResult:
     """Trains every combination in `grid`, or what is left of them in `workdir`, and writes a report.
 
@@ -31,10 +34,13 @@ def sweep(
         grid: dotted keys and their values, as in `{"seed": range(5), "agent.gamma": [0.9, 0.99]}`.
         workdir: by default, a new directory under runs/.
         env_fn: as for `train`.
-        jobs: the most worker processes; by default, as many as there are cores.
+        jobs: the most worker processes; by default, as many as there are cores, or as the cluster has room for.
         width: the most members side by side on one device; by default, as many as fit.
+        ray_address: trains on this Ray cluster: `host:port`, `ray://host:port` or `auto`.
+        cpus: what one job on Ray needs; by default one, or one for each of its `env_workers`.
+        gpus: likewise; by default none. A fraction lets jobs share a GPU.
     """
-    sweeper = Sweeper(config, env_fn, Limits(jobs=jobs, width=width))
+    sweeper = Sweeper(config, env_fn, Limits(jobs=jobs, width=width, ray_address=ray_address, cpus=cpus, gpus=gpus))
     members = grid_members(sweeper.config, grid)
     sweeper.check(members)
     with sweeper.opened(workdir, list(members[0].settings)):

@@ -13,6 +13,7 @@ from ...utils.process import usable_cores
 from ..curve import Curve
 from ..drivers import Drivers
 from ..environments import ConfiguredEnvs
+from ..inputs import start_from_policy
 from ..loop import TrainingLoop
 from ..run import Run
 from ..run_directory import RunDirectory
@@ -23,7 +24,7 @@ _SECONDS_BETWEEN_REPORTS = 0.25
 _CURVES_PER_PAINTER = 32  # starting one costs about as much as ten curves
 
 Progress = Callable[[dict[str, int]], None]
-"""Is given the members' steps by name, first when their programs are compiled."""
+"""Is given the members' steps by name, first when their programs are compiled. With no steps to take, their updates."""
 
 
 class Job(NamedTuple):
@@ -49,6 +50,25 @@ class Job(NamedTuple):
         """Unless the member got to its end before the job failed."""
         if not self.directory(member).summary_if_done(member.config):
             self.directory(member).mark_failed(member.config, message)
+
+    def locked(self, locks: contextlib.ExitStack) -> "Job":
+        """With only the members whose directories could be locked. The others are marked as failed."""
+
+        def lock(member: Member) -> bool:
+            try:
+                locks.enter_context(self.directory(member).locked())
+            except InputError as error:
+                self.mark_failed(member, str(error))
+                return False
+            return True
+
+        return self._keeping(lock)
+
+    def unfinished(self) -> "Job":
+        return self._keeping(lambda member: not self.directory(member).summary_if_done(member.config))
+
+    def _keeping(self, wanted: Callable[[Member], bool]) -> "Job":
+        return self._replace(places=[member if member and wanted(member) else None for member in self.places])
 
 
 class JobRunner:
@@ -87,10 +107,10 @@ class JobRunner:
         configs = [(member or job.members[0]).config for member in job.places]
         with drivers.driver(configs, job.width) as driver, contextlib.ExitStack() as locks:
             runs: list[Run | None] = [None] * len(configs)
-            for place, member in enumerate(job.places):
+            for place, member in enumerate(job.locked(locks).places):
                 if member is not None:
                     try:
-                        locks.enter_context((directory := job.directory(member)).locked())
+                        start_from_policy(member.config, directory := job.directory(member), driver.learners[place])
                         runs[place] = Run(member.config, directory, driver.learners[place], started)
                     except InputError as error:  # such as a damaged checkpoint, which is no reason to stop the rest
                         job.mark_failed(member, str(error))
@@ -99,7 +119,7 @@ class JobRunner:
             def report(*_: object) -> None:
                 nonlocal reported
                 if time.perf_counter() - reported >= _SECONDS_BETWEEN_REPORTS:
-                    progress({member.name: run.learner.steps for member, run in seated})
+                    progress({member.name: _reached(run) for member, run in seated})
                     reported = time.perf_counter()
 
             compile_seconds = driver.finish_compiling()
@@ -115,6 +135,10 @@ class JobRunner:
                 for run in finished:
                     learner = run.learner
                     camera.record_final(run.directory.path, learner.policy, learner.steps, run.config.seed, should_stop)
+
+
+def _reached(run: Run) -> int:
+    return run.learner.steps if run.config.total_steps else run.state.logged_updates
 
 
 def _describe(error: Exception) -> str:

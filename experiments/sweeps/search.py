@@ -45,6 +45,9 @@ def search(
     env_fn: EnvFactory | None = None,
     jobs: int | None = None,
     width: int | None = None,
+    ray_address: str | None = None,
+    cpus: float | None = None,
+    gpus: float | None = None,
 ) -> SweepResult:
     """Tries `trials` settings, each scored by the interquartile mean of its seeds' final evaluations.
 
@@ -52,12 +55,15 @@ def search(
     The same call on the same `workdir` goes on, and more `trials` extend the search. The rest is as for `sweep`.
     """
     optuna = import_extra("optuna", "a search", "tune")
-    sweeper, trials = Sweeper(config, env_fn, Limits(jobs=jobs, width=width)), _Budget(trials=trials).trials
+    limits = Limits(jobs=jobs, width=width, ray_address=ray_address, cpus=cpus, gpus=gpus)
+    sweeper, trials = Sweeper(config, env_fn, limits), _Budget(trials=trials).trials
     config = sweeper.config
     seeds = range(config.seed, config.seed + _DEFAULT_SEEDS) if seeds is None else seeds
     seeds = [member.config.seed for member in grid_members(config, {"seed": seeds})]
     require_few_members(trials * len(seeds))
     space = _Space(config, ranges)
+    if not all(member.config.names_env for member in space.extremes):
+        raise InputError("a search scores its trials by evaluation; add an environment, as in --config.env=CartPole-v1")
     sweeper.check(space.extremes)
     with sweeper.opened(workdir, [*space.axes, "seed"]) as directory:
         plan = json.loads(json.dumps({"ranges": space.describe(), "seeds": seeds}))

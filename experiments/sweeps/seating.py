@@ -16,10 +16,15 @@ _WIDEST_ON_CPU = 32
 _FILES_PER_RUN, _OTHER_FILES = 3, 128
 
 
-def widest_batch(bytes_per_run: int, device: Any, shares: int, chosen: int | None = None) -> int:
-    """How many runs fit on `device` when `shares` devices or processes work at once, unless the user has `chosen`."""
+def widest_batch(
+    bytes_per_run: int, device: Any, shares: int, chosen: int | None = None, memory: int | None = None
+) -> int:
+    """How many runs fit on `device` when `shares` devices or processes work at once, unless the user has `chosen`.
+
+    `memory` is what each of them has, if that is not a share of this machine's.
+    """
     if device.platform == "cpu":
-        fitting = min(usable_memory() // 2 // shares // bytes_per_run, _WIDEST_ON_CPU)
+        fitting = min((memory or usable_memory() // shares) // 2 // bytes_per_run, _WIDEST_ON_CPU)
     else:
         fitting = (device.memory_stats() or {}).get("bytes_limit", usable_memory()) * 3 // 4 // bytes_per_run
     return max(min(chosen or fitting, (raise_open_files_limit() - _OTHER_FILES) // _FILES_PER_RUN // shares), 1)

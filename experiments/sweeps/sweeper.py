@@ -12,28 +12,32 @@ import cloudpickle
 
 from ...configs import Config
 from ...envs.make import EnvFactory
-from ...trainers.compilation import use_cores_as_devices
+from ...trainers.compilation import choose_devices, use_cores_as_devices
 from ...utils.errors import InputError, one_line
 from ...utils.files import PathLike
 from ...utils.process import usable_cores
 from ...utils.progress import say
 from ...utils.settings import Settings, setting
+from ..cluster import ray_session
 from ..drivers import Drivers, Needs
 from ..environments import ConfiguredEnvs, naming_factory
 from ..interrupts import Interrupts
 from ..reports.report import Comparison, report
 from ..run_directory import RunDirectory
 from ..video import Camera
+from .capacity import Capacity
 from .directory import SweepDirectory
 from .jobs import Job, JobRunner, Progress
 from .members import Member
 from .pool import Pool
+from .ray_pool import RayPool
 from .seating import Batch, rounds, seat, widest_batch
 from .tracker import Tracker
 
 __all__ = ["SweepResult"]
 
 _SECONDS_BETWEEN_TABLES = 10
+_MOST_JOBS = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,8 +51,18 @@ class SweepResult:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Limits(Settings):
-    jobs: int | None = setting(None, "The most worker processes.", least=1, most=1024)
+    jobs: int | None = setting(None, "The most worker processes.", least=1, most=_MOST_JOBS)
     width: int | None = setting(None, "The most members side by side on a device.", least=1)
+    ray_address: str | None = setting(None, "The Ray cluster to train on.")
+    cpus: float | None = setting(None, "The CPUs that one job on Ray needs.", least=0.01, most=10**6)
+    gpus: float | None = setting(None, "The GPUs that one job on Ray needs.", least=0, most=10**6)
+
+    def check(self) -> None:
+        for name, need in (("cpus", self.cpus), ("gpus", self.gpus)):
+            if need is not None and self.ray_address is None:
+                raise InputError(f"{name}={need:g} is for a job on Ray; add ray_address, or leave it out")
+            if need and (need < 0.01 or (need > 1 and need % 1)):
+                raise InputError(f"{name}={need:g} is not allowed; use a whole number, or a fraction from 0.01 to 1")
 
 
 class _Kind(NamedTuple):
@@ -64,17 +78,30 @@ class Sweeper:
         self._env_fn, self._limits = env_fn, limits
         self._kinds: dict[str, _Kind] = {}
         self._runner: JobRunner | None = None
-        self._pool: Pool | None = None
+        self._pool: Pool | RayPool | None = None
+        self._on_ray, self._cluster_cpus = limits.ray_address is not None, 1
+        self._capacity: Capacity | None = None
         use_cores_as_devices()
+        if self._on_ray:
+            choose_devices("cpu")  # a GPU of this machine is the cluster's to give out
 
     def check(self, members: Sequence[Member]) -> None:
         """InputError if one could not start. Makes each kind's environment, and compiles nothing."""
         for member in members:
             if self._env_fn is not None and member.config.env_fn != self.config.env_fn:
                 raise InputError(f"{member.name} names an environment, and so does env_fn=; keep one of them")
+            if actors := member.config.actors:
+                raise InputError(
+                    f"{member.name}: actors={actors} is not allowed in a sweep; set actors=0, or train alone"
+                )
+            if self._on_ray and member.config.device == "gpu" and not self._limits.gpus:
+                raise InputError(f"{member.name}: device=gpu needs a GPU for each job on Ray; add gpus=1")
             if member.kind not in self._kinds:
+                self._cluster_cpus = max(self._cluster_cpus, _cores_for(member))
+                # On Ray, the device is the worker's to find.
+                checked = dataclasses.replace(member.config, device="cpu") if self._on_ray else member.config
                 try:
-                    drivers = Drivers(member.config, ConfiguredEnvs(member.config, self._env_fn))
+                    drivers = Drivers(checked, ConfiguredEnvs(member.config, self._env_fn))
                     self._kinds[member.kind] = _Kind(drivers, drivers.check())
                     if member.config.video:
                         Camera(member.config, drivers.environments)
@@ -92,14 +119,15 @@ class Sweeper:
     @contextlib.contextmanager
     def opened(self, workdir: PathLike | None, keys: Sequence[str]) -> Iterator[SweepDirectory]:
         """Locks the directory. Ctrl-C and SIGTERM are raised on the way out, once the members have saved."""
-        path = RunDirectory.create_for(self.config, "sweep_").path if workdir is None else workdir
-        self._directory = SweepDirectory(path, keys)
-        self._directory.read()  # before the lock, which would leave a file in someone else's directory
-        with self._directory.folder.locked(), Interrupts() as self._interrupts, contextlib.ExitStack() as self._stack:
-            self._directory.read()
-            yield self._directory
-            if self.stopping():
-                say(f"saved; to resume, repeat the command with --workdir={self._directory.path}")
+        with self._cluster() as self._capacity:
+            path = RunDirectory.create_for(self.config, "sweep_").path if workdir is None else workdir
+            self._directory = directory = SweepDirectory(path, keys)
+            directory.read()  # before the lock, which would leave a file in someone else's directory
+            with directory.folder.locked(), Interrupts() as self._interrupts, contextlib.ExitStack() as self._stack:
+                directory.read()
+                yield directory
+                if self.stopping():
+                    say(f"saved; to resume, repeat the command with --workdir={directory.path}")
 
     def stopping(self) -> bool:
         return self._interrupts.stop_requested()
@@ -131,15 +159,29 @@ class Sweeper:
         path, rows = self._directory.path, self._directory.rows()
         return SweepResult(path, rows, report(path) if any(row["status"] == "finished" for row in rows) else None)
 
+    @contextlib.contextmanager
+    def _cluster(self) -> Iterator[Capacity | None]:
+        if not self._on_ray:
+            yield None
+            return
+        with ray_session(self._limits.ray_address) as ray:
+            capacity = Capacity(ray, self._limits.cpus or self._cluster_cpus, self._limits.gpus or 0)
+            capacity.require()
+            yield capacity
+
     def _trains_here(self, members: Sequence[Member]) -> set[str]:
         """The kinds that train in this process, over all its devices. The rest go to the pool."""
+        if self._on_ray:
+            return set()
         kinds = {member.kind for member in members}
         compiled = {kind for kind in kinds if self._kinds[kind].needs.compiled}
         return {x for x in compiled if len(kinds) == 1 or self._kinds[x].drivers.devices()[0].platform != "cpu"}
 
     def _pool_size(self, members: Sequence[Member]) -> int:
-        cores_each = max([1, *(min(x.config.env_workers, x.config.num_envs) for x in members)])
-        return self._limits.jobs or max(usable_cores() // cores_each, 1)
+        """How many jobs can train at once."""
+        if self._capacity is not None:
+            return min(self._limits.jobs or _MOST_JOBS, self._capacity.slots() or self._limits.jobs or 1)
+        return self._limits.jobs or max(usable_cores() // max(map(_cores_for, members), default=1), 1)
 
     def _plan(self, members: Sequence[Member]) -> tuple[list[Job], list[Job]]:
         """The jobs for this process, and those for the pool."""
@@ -165,7 +207,8 @@ class Sweeper:
 
     def _batches(self, group: Sequence[Member], shares: int, at_once: int) -> list[Batch]:
         drivers, needs = self._kinds[group[0].kind]
-        widest = widest_batch(needs.bytes_per_run or 1, drivers.devices()[0], at_once, self._limits.width)
+        memory = None if self._capacity is None else self._capacity.memory()
+        widest = widest_batch(needs.bytes_per_run or 1, drivers.devices()[0], at_once, self._limits.width, memory)
         return seat(group, self._directory.seats, shares, widest)
 
     def _run(self, here: Sequence[Job], pooled: Sequence[Job], progress: Progress) -> Iterator[Job]:
@@ -175,11 +218,19 @@ class Sweeper:
                 self._runner(job, self.stopping, progress, self._kinds[job.kind].drivers)
                 yield job
         if pooled:
-            size = self._pool_size([job.members[0] for job in pooled])
-            # A worker that has kept JAX to the CPU for one member could not take a GPU for the next.
-            claim = len({kind.needs.device for kind in self._kinds.values() if not kind.needs.compiled}) < 2
-            self._pool = self._pool or self._stack.enter_context(contextlib.closing(Pool(size, JobRunner, claim)))
+            self._pool = self._pool or self._stack.enter_context(contextlib.closing(self._new_pool(pooled)))
             for job, death in self._pool.run(pooled, self.stopping, progress):
                 for member in job.members if death else ():
                     job.mark_failed(member, death or "")
                 yield job
+
+    def _new_pool(self, jobs: Sequence[Job]) -> Pool | RayPool:
+        # A worker that has kept JAX to the CPU for one member could not take a GPU for the next.
+        if self._capacity is not None:
+            return RayPool(self._capacity, self._limits.jobs or _MOST_JOBS, claim=not self._capacity.gpus)
+        claim = len({kind.needs.device for kind in self._kinds.values() if not kind.needs.compiled}) < 2
+        return Pool(self._pool_size([job.members[0] for job in jobs]), JobRunner, claim)
+
+
+def _cores_for(member: Member) -> int:
+    return max(min(member.config.env_workers, member.config.num_envs), 1)

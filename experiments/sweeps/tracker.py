@@ -14,7 +14,8 @@ class Tracker:
 
     def __init__(self, members: Sequence[Member]) -> None:
         self._steps: dict[str, int] = {}
-        self._totals = {member.name: member.config.total_steps for member in members}
+        self._totals = {member.name: member.config.total_steps or member.config.offline_updates for member in members}
+        self._unit = "step" if any(member.config.total_steps for member in members) else "update"
         self._display: ProgressDisplay | None = None
         self._failures = 0
 
@@ -22,7 +23,7 @@ class Tracker:
         resumed = sum(min(step, self._totals[name]) for name, step in steps.items() if name not in self._steps)
         self._steps |= {name: min(step, self._totals[name]) for name, step in steps.items()}
         if self._display is None:
-            self._display = ProgressDisplay(resumed, sum(self._totals.values()))
+            self._display = ProgressDisplay(resumed, sum(self._totals.values()), self._unit)
         else:
             self._display.skip(resumed)
             self._display.show(sum(self._steps.values()), {})
@@ -31,9 +32,10 @@ class Tracker:
         for member in job.members:
             run = job.directory(member)
             if summary := run.summary_if_done(member.config):
-                self.update({member.name: summary["steps"]})
+                self.update({member.name: self._totals[member.name]})
                 if len(self._totals) <= _MOST_ANNOUNCED:
-                    say(f"finished {member.name} with evaluation return {summary['eval_return']:.6g}")
+                    score = summary["eval_return"]
+                    say(f"finished {member.name}" + ("" if score is None else f" with evaluation return {score:.6g}"))
             elif run.status() == "failed" and self._failures < _MOST_ANNOUNCED:
                 self._failures += 1
                 say(f"failed {member.name}: {run.failure_line()}")

@@ -1,0 +1,87 @@
+"""Which of a run's files travel, and in what order, so that a copy can be resumed wherever the stream breaks off."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from ..run_directory import RunDirectory
+from .transfer import Piece, copies, file_tail, whole_file
+
+
+def for_resuming(run: RunDirectory) -> Iterator[Piece]:
+    """What a run reads or adds to when it goes on."""
+    saved = run.checkpoints.path("best"), run.checkpoints.path("latest")
+    paths = (run.config, run.metrics, run.clock, *saved, run.summary, run.failure)
+    return copies((_name(run, path), path) for path in paths)
+
+
+class _Version(NamedTuple):
+    inode: int
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "_Version":
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+class Mirror:
+    """Follows a run while it trains. The copy is taken to hold what the directory holds now."""
+
+    def __init__(self, run: RunDirectory) -> None:
+        self._run = run
+        self._marks = [run.summary, run.failure]
+        self._sent = {path: _Version.of(path.stat()) for path in self._files()}
+        self._growing: set[Path] = set()
+
+    def changes(self) -> Iterator[Piece]:
+        """Brings the copy up to date. The run need not wait: an open file outlives its replacement."""
+        with contextlib.ExitStack() as stack:
+            # A summary vouches for a checkpoint, and a checkpoint for the logs. Opening them in that order and
+            # sending them in the other means that nothing arrives ahead of what it relies on.
+            vouching = [*self._marks, self._run.checkpoints.path("latest")]
+            opened = self._open(stack, vouching)
+            opened |= self._open(stack, [x for x in self._files() if x not in vouching])
+            gone = [mark for mark in self._marks if mark in self._sent and mark not in opened]
+            if self._run.config in opened:
+                yield from self._change(self._run.config, *opened.pop(self._run.config))
+            for mark in gone:
+                del self._sent[mark]
+                yield Piece(_name(self._run, mark), "remove")
+            for path in reversed(opened):
+                yield from self._change(path, *opened[path])
+
+    def _files(self) -> list[Path]:
+        """Hidden ones are locks and unfinished writes."""
+        found = list[Path]()
+        for folder, folders, names in os.walk(self._run.path):
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            found += [Path(folder, name) for name in names if not name.startswith(".")]
+        return found
+
+    def _open(self, stack: contextlib.ExitStack, paths: list[Path]) -> dict[Path, tuple[BinaryIO, _Version]]:
+        opened: dict[Path, tuple[BinaryIO, _Version]] = {}
+        for path in paths:
+            with contextlib.suppress(FileNotFoundError):
+                file = stack.enter_context(path.open("rb"))
+                opened[path] = file, _Version.of(os.fstat(file.fileno()))
+        return opened
+
+    def _change(self, path: Path, file: BinaryIO, version: _Version) -> Iterator[Piece]:
+        before, name = self._sent.get(path), _name(self._run, path)
+        if before == version:
+            return
+        if before and path in self._growing and version.size >= before.size:
+            yield from file_tail(name, file, before.size, version.size)
+        else:
+            yield from whole_file(name, file, version.size)
+        self._sent[path] = version._replace(size=file.tell())
+        # A resumed log is first cut back to its checkpoint, so its first change is sent whole.
+        if path in (self._run.metrics, self._run.clock) or path.name.startswith("events."):
+            self._growing.add(path)
+
+
+def _name(run: RunDirectory, path: Path) -> str:
+    return path.relative_to(run.path.parent).as_posix()
