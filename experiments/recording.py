@@ -25,7 +25,7 @@ from .saved import SavedRun
 __all__ = ["record"]
 
 _FORMATS = {".hdf5": "d4rl", ".h5": "d4rl", "": "minari"}
-_SHARING_A_CALL, _MOST_COMPILED = 8, 256
+_MOST_SERIAL, _MOST_COMPILED = 32, 256
 
 
 def record(
@@ -82,9 +82,9 @@ def _width(config: RunSettings, registered: bool) -> int:
     count = config.eval_episodes
     if config.env_workers or config.env_backend == "envpool":
         return _narrowest(count, config.num_envs)
-    # Several share the cost of calling the policy. But all are stepped until the last episode ends, so each is to
-    # play a few.
-    return _narrowest(count, min(_SHARING_A_CALL if registered else config.num_envs, math.ceil(count / 4)))
+    # Several share the cost of calling the policy. But all are stepped until the last episode ends, and the square
+    # root balances the two.
+    return _narrowest(count, min(_MOST_SERIAL if registered else config.num_envs, math.isqrt(count)))
 
 
 def _narrowest(count: int, most: int) -> int:

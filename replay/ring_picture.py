@@ -14,6 +14,7 @@ COLOURS = {"terminated": "#0072b2", "truncated": "#e69f00", "free": "#80808055"}
 
 _INNER, _OUTER = 0.72, 1.0
 _MOST_ARCS = 360  # more would be thinner than the lines between them
+_PATHS_SHARING = 8  # the fewest, on average, in a shared arc: with fewer its split is mostly noise
 _MOST_NUMBERED_SLOTS = 40
 
 
@@ -28,7 +29,8 @@ def draw_ring(
     # Where there are too many paths to tell apart, neighbours share an arc, split outwards by their share of slots.
     edges, merged = np.arange(len(bounds)), len(starts) > _MOST_ARCS
     if merged:
-        edges = np.unique(np.searchsorted(bounds, np.linspace(tail, tail + used, _MOST_ARCS + 1)))
+        count = min(len(starts) // _PATHS_SHARING, _MOST_ARCS)
+        edges = np.unique(np.searchsorted(bounds, np.linspace(tail, tail + used, count + 1)))
     turns = bounds[edges] / capacity
     shares = np.diff(np.append(0, np.cumsum(states * terminated))[edges]) / np.diff(bounds[edges])
     arcs: dict[str, list[np.ndarray]] = {kind: [] for kind in COLOURS}

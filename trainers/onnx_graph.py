@@ -123,8 +123,8 @@ def _network(graph: _Graph, policy: Policy, layers: Tree, value: str) -> str:
     for number, layer in enumerate(layers, start=1):
         kernel, bias = _float32(layer["kernel"]), _float32(layer["bias"])
         if kernel.ndim == 4:
-            sizes = {"kernel_shape": kernel.shape[:2], "strides": [_STRIDES[len(kernel)]] * 2}
-            value = graph.add("Conv", value, kernel.transpose(3, 2, 0, 1), bias, **sizes)
+            size, strides = kernel.shape[:2], [_STRIDES[len(kernel)]] * 2
+            value = graph.add("Conv", value, kernel.transpose(3, 2, 0, 1), bias, kernel_shape=size, strides=strides)
         else:
             if convolved:  # the dense kernel's rows are in channels-last order
                 value = graph.add("Flatten", graph.add("Transpose", value, perm=[0, 2, 3, 1]))
