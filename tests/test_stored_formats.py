@@ -8,6 +8,7 @@ import pytest
 
 from pathrl import evaluate, load_config, load_policy, report, sweep, train
 from pathrl.replay import steps
+from pathrl.replay.datasets import load_dataset
 from pathrl.replay.pool import FlexibleReplayPool
 from pathrl.replay.replay_buffer import ReplayBuffer
 from pathrl.trainers import DQN, PPO, AwrTrainer
@@ -93,3 +94,11 @@ def test_a_step_buffer_and_a_pool_open(stored):
     assert buffer.add(obs=[4], act=[0], rew=[1], done=[True]) == (2, 1.5)
     pool.add_sample()
     assert pool.last_n_batch(3)["x"].ravel().tolist() == [2, 3, 7]
+
+
+def test_a_recording_opens(stored):
+    dataset = load_dataset(stored / "recording.hdf5")
+    paths = [(p.observations["a/b"].tolist(), p.observations["pair"][0].tolist(), p.terminated) for p in dataset]
+    assert paths == [([[0], [0.5], [1]], [2, 2, 2], True), ([[0], [0.5]], [1, 1], False)]
+    assert (dataset.env_id, dataset.actions.tolist(), dataset.returns.tolist()) == ("Tiny-v0", [-1] * 3, [1, 0.5])
+    assert (dataset.spaces.action.choices, dataset.spaces.observation["a/b"].high) == (3, 9)

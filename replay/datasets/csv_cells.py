@@ -168,7 +168,7 @@ class CellReader:
     def _read_numbers(self, cells: dict[int, list[str]], lines: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
         """Flat, by column. Columns of single numbers are read together, so that any one can show the decimal mark."""
         sizes = self._sizes or {}
-        values = {}
+        values: dict[int, np.ndarray] = {}
         for place, size in sizes.items():
             vectors = [_split_vector(cell) for cell in cells[place]]
             for line, vector in zip(lines[place].tolist(), vectors, strict=True):

@@ -106,9 +106,10 @@ def _terminated(flags: Marks, stops: np.ndarray, whole: np.ndarray, limit: int |
     if "truncated" in flags:
         return flags.get("done", whole) & ~flags["truncated"]
     if "done" in flags:
-        # If some episodes end without it, then timeouts do not set it.
-        timeouts_too = flags["done"][whole].all()
-        return ended_early(stops, flags["done"], limit, source) if timeouts_too else flags["done"]
+        lengths = np.diff(stops, prepend=0)
+        if (whole & ~flags["done"] & (lengths == lengths.max())).any():  # evidently timeouts do not set it
+            return flags["done"]
+        return ended_early(stops, flags["done"], limit, source)
     if limit is None:
         warnings.warn(
             f"{source} has no end flags, so every episode is taken as cut short; add a column named terminated, or "

@@ -31,7 +31,9 @@ _FAMILIES = {
     "actions": (rf"(?:actions?|acts?){_PART}", rf"a{_INDEX}"),
 }
 _NEXT = re.compile(r"^(?:next|new)_?|_?(?:next|prime|tp1)(?![a-z])")
-_ABOUT_AN_ACTION = re.compile(r"(?:^|_)(?:log_?)?(?:p|probs?|probability|logits?|mask|name|label|dist|mean|std)(?:_|$)")
+_ABOUT_AN_ACTION = re.compile(
+    r"(?:^|_)(?:log_?)?(?:logp|probs?|probability|logits?|mask|name|label|dist|mean|std)(?:_|$)"
+)
 _EXAMPLES = {"observations": "obs_0, obs_1", "actions": "action, or action_0, action_1", "reward": "reward"}
 
 
@@ -84,13 +86,14 @@ def _matches(role: str, keys: list[str]) -> list[dict[int, str]]:
     """For each spelling of `role` that is in use, its columns and their suffixes."""
     found = []
     for pattern in _FAMILIES.get(role) or _SINGLES[role]:
-        matches = {place: re.fullmatch(pattern, key) for place, key in enumerate(keys) if not _is_next(role, key)}
+        matches = {place: re.fullmatch(pattern, key) for place, key in enumerate(keys) if not _is_other(role, key)}
         found.append({place: "".join(match.groups("")) for place, match in matches.items() if match})
     return [columns for columns in found if columns]
 
 
-def _is_next(role: str, key: str) -> bool:
-    return role in _FAMILIES and bool(_NEXT.search(key))
+def _is_other(role: str, key: str) -> bool:
+    """Names such as obs_next and action_prob only start like those of their family."""
+    return role in _FAMILIES and bool(_NEXT.search(key) or (role == "actions" and _ABOUT_AN_ACTION.search(key)))
 
 
 def _places(names: list[str], source: str) -> dict[str, list[int]]:
@@ -98,9 +101,9 @@ def _places(names: list[str], source: str) -> dict[str, list[int]]:
     chosen = {role: found[0] for role in (*_FAMILIES, *_SINGLES) if (found := _matches(role, keys))}
     left_out = [place for others in _matches("observations", keys)[1:] for place in others]
 
-    actions = {place: part for place, part in chosen["actions"].items() if not _ABOUT_AN_ACTION.search(part)}
+    actions = chosen["actions"]
     plain = {place: part for place, part in actions.items() if not part or part[0].isdigit()}
-    chosen["actions"] = plain or actions or chosen["actions"]
+    chosen["actions"] = plain or actions
     left_out += [place for place in actions if place not in chosen["actions"]]
     if left_out:
         warnings.warn(

@@ -79,7 +79,7 @@ def _check_claims(metadata: dict[str, Any], folder: pathlib.Path) -> None:
 
     def check_size(space: dict[str, Any]) -> dict[str, Any]:
         shape = {"Box": space.get("shape"), "MultiBinary": space.get("n")}.get(str(space.get("type")), ())
-        if np.prod(shape, dtype=float) > _MAX_METADATA_BYTES:
+        if np.array(shape, float).prod() > _MAX_METADATA_BYTES:
             raise InputError(f"its {_METADATA} declares a space of shape {shape}, which is too large; correct it")
         return space
 

@@ -1,0 +1,109 @@
+"""Measures the time and the peak memory of loading a dataset: datasets.py [--steps=1e7] [--only=csv]. Linux only."""
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import h5py
+import numpy as np
+from common import machine, print_table, resident_peak_megabytes, run
+
+from pathrl.replay.datasets import load_dataset
+from pathrl.utils.trees import tree_leaves
+
+OBSERVATIONS, ACTIONS, EPISODE, LANES = 11, 3, 1000, 10  # Hopper's sizes
+PATTERN = EPISODE * LANES  # files repeat this many steps, so that writing them takes little time
+
+
+def columns(steps):
+    """Every other episode terminates, and the rest time out."""
+    pattern = np.random.default_rng(0).standard_normal((PATTERN, OBSERVATIONS + ACTIONS + 1), np.float32)
+    observations, actions, rewards = np.split(np.tile(pattern, (steps // PATTERN, 1)), [OBSERVATIONS, -1], axis=1)
+    place = np.arange(steps) % (2 * EPISODE)
+    flags = {"terminals": place == EPISODE - 1, "timeouts": place == 2 * EPISODE - 1}
+    return {"observations": observations, "actions": actions, "rewards": rewards[:, 0], **flags}
+
+
+def write_hdf5(path, steps, with_next=False):
+    with h5py.File(path, "w") as file:
+        file.update(data := columns(steps))
+        if with_next:
+            following = np.roll(data["observations"], -1, axis=0)
+            following[EPISODE - 1 :: EPISODE] = 0
+            file["next_observations"] = following
+
+
+def write_npz(path, steps):
+    data = columns(steps)
+    starts = np.arange(steps) % EPISODE == 0
+    with path.open("wb") as file:
+        np.savez(
+            file, obs=data["observations"], actions=data["actions"], rewards=data["rewards"], episode_starts=starts
+        )
+
+
+def write_csv(path, steps, european=False, interleaved=False):
+    data, rows = columns(PATTERN), np.arange(PATTERN)
+    rows = rows.reshape(LANES, EPISODE).T.ravel() if interleaved else rows
+    names = [*(f"obs_{i}" for i in range(OBSERVATIONS)), *(f"action_{i}" for i in range(ACTIONS))]
+    numbers = np.column_stack([data["observations"], data["actions"], data["rewards"]])
+    text = "".join(
+        f"@-{row // EPISODE},{row % EPISODE},{','.join(f'{x:.6g}' for x in numbers[row])},"
+        f"{data['terminals'][row]},{data['timeouts'][row]}\n"
+        for row in rows
+    )
+    spelling = str.maketrans(",.", ";,") if european else {}
+    with path.open("w") as file:
+        file.write(",".join(["episode", "step", *names, "reward", "terminated", "truncated\n"]).translate(spelling))
+        text = text.translate(spelling)
+        file.writelines(text.replace("@", str(repeat)) for repeat in range(steps // PATTERN))
+
+
+WRITERS = {
+    "D4RL HDF5": write_hdf5,
+    "D4RL HDF5 with next observations": lambda path, steps: write_hdf5(path, steps, with_next=True),
+    "Stable-Baselines npz": write_npz,
+    "CSV": write_csv,
+    "CSV, decimal commas, episodes interleaved": lambda path, steps: write_csv(path, steps, True, True),
+}
+
+
+def measure(path):
+    """Runs in a process of its own."""
+    warnings.simplefilter("error")
+    before, started = resident_peak_megabytes(reset=True), time.perf_counter()
+    dataset = load_dataset(path, max_episode_steps=EPISODE)
+    seconds, peak = time.perf_counter() - started, resident_peak_megabytes() - before
+    size = sum(leaf.nbytes for leaf in tree_leaves(dataset.columns)) / 1e6
+    print(json.dumps({"seconds": seconds, "peak": peak, "size": size, "episodes": len(dataset)}))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=float, default=1e7)
+    parser.add_argument("--only", default="", help="the formats whose names contain this")
+    parser.add_argument("--measure", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.measure:
+        return measure(options.measure)
+    tenth, rows = max(int(options.steps) // (10 * PATTERN), 1) * PATTERN, []
+    for name in (name for name in WRITERS if options.only.lower() in name.lower()):
+        results = []
+        for steps in (tenth, 10 * tenth):
+            with tempfile.TemporaryDirectory() as folder:
+                WRITERS[name](Path(folder) / "data", steps)
+                results.append(run([sys.executable, __file__, f"--measure={folder}/data"])[0])
+            assert results[-1]["episodes"] == steps // EPISODE
+        small, large = results
+        memory = f"{large['size']:,.0f} MB", f"{large['peak'] / large['size']:.2f}x"
+        rows.append([name, f"{small['seconds']:.2f} s", f"{large['seconds']:.1f} s", *memory])
+    print(f"{machine()}\n")
+    return print_table(["Format", f"{tenth:,} steps", f"{10 * tenth:,} steps", "Arrays", "Peak (target 2x)"], rows)
+
+
+if __name__ == "__main__":
+    main()
