@@ -71,7 +71,12 @@ def read_minari(folder: pathlib.Path, source: str) -> Dataset:
         storage = _minari().dataset.minari_storage.MinariStorage.read(folder)
     spaces = read_spaces(storage.observation_space, storage.action_space)
     env_id = json.loads(metadata.get("env_spec") or "{}").get("id") or metadata.get("env_id")
-    return Dataset(join(_paths(storage), finals_optional=True), "minari", source, spaces, env_id and str(env_id))
+    dataset = Dataset(join(_paths(storage), finals_optional=True), "minari", source, spaces, env_id and str(env_id))
+    # Minari takes each Arrow batch for an episode, so it misreads one that is longer than a batch.
+    read = dataset.num_steps + dataset.dropped_rows
+    if metadata["data_format"] != "hdf5" and read != storage.total_steps:
+        raise InputError(f"Minari read {read:,} of its {storage.total_steps:,} steps; write it with data_format='hdf5'")
+    return dataset
 
 
 def _check_claims(metadata: dict[str, Any], folder: pathlib.Path) -> None:

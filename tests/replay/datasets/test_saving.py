@@ -162,6 +162,10 @@ def test_minari_episodes_come_in_the_order_of_their_numbers(minari, data_format,
         flags = {"terminations": ends & path.terminated, "truncations": ends}
         storage.update_episodes([minari.data_collector.EpisodeBuffer(None, None, None, *path[:3], **flags)])
     assert_same(load_dataset("."), dataset)
+    if data_format == "arrow":
+        storage.update_metadata({"total_steps": 25})
+        with pytest.raises(InputError, match="read 24 of its 25 steps"):
+            load_dataset(".")
 
 
 def test_minari_episodes_may_lack_their_final_observation(minari):
