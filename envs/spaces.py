@@ -36,7 +36,8 @@ class ArraySpace:
 
     def __repr__(self) -> str:
         kind = "choices" if self.discrete else "numbers"
-        return f"{self.dtype}{list(self.shape)} {kind} from {self.low.min()} to {self.high.max()}"
+        reach = f" from {self.low.min()} to {self.high.max()}" if self.low.size else ""
+        return f"{self.dtype}{list(self.shape)} {kind}{reach}"
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from .. import __version__
 from ..trainers.checkpoints import CheckpointName
 from ..trainers.onnx_graph import onnx_model
 from ..utils.errors import InputError
@@ -23,7 +24,7 @@ def export(workdir: PathLike, out: PathLike, *, checkpoint: CheckpointName = "la
     policy, step = directory.checkpoints.load_policy(checkpoint)
     config = directory.read_config() if directory.holds_run() else {}  # a model saved from Python has none
     facts = {"step": step, "algorithm": config.get("algorithm"), "env": config.get("env") or config.get("env_fn")}
-    model = onnx_model(policy, {key: str(value) for key, value in facts.items() if value is not None})
+    model = onnx_model(policy, __version__, {key: str(value) for key, value in facts.items() if value is not None})
     try:
         if path.is_dir():
             raise InputError(f"{path} is a directory; give a file to write, such as {path / 'policy.onnx'}")

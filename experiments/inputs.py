@@ -39,7 +39,7 @@ def read_dataset(config: Config, envs: Envs | None) -> "Dataset":
     from ..replay.datasets import load_dataset  # most runs never need the readers
 
     assert config.dataset is not None
-    limit = config.max_episode_steps or (envs and envs.time_limit)
+    limit = config.max_episode_steps or (None if envs is None else envs.time_limit)
     dataset = load_dataset(located(config.dataset), max_episode_steps=limit)
     return dataset.fitted_to(dataset.spaces if envs is None else envs.spaces)
 

@@ -1,11 +1,9 @@
 """Uses the policy of a saved run."""
 
 import contextlib
-import dataclasses
 import statistics
 from typing import Any
 
-from ..configs._schema import RunSettings
 from ..envs.make import EnvFactory
 from ..envs.pure import CompiledEnv
 from ..envs.spaces import Spaces
@@ -16,7 +14,7 @@ from ..trainers.policy import TrainedPolicy
 from ..utils.errors import InputError
 from ..utils.files import PathLike
 from ..utils.progress import say
-from .environments import ConfiguredEnvs
+from .environments import stored_environments
 from .run_directory import RunDirectory
 from .video import Camera
 
@@ -44,40 +42,15 @@ class SavedRun:
         self.directory = RunDirectory(workdir)
         given = {key: value for key, value in {"eval_episodes": episodes, "seed": seed}.items() if value is not None}
         values: dict[str, Any] = self.directory.read_config() | given
-        config = RunSettings(**{f.name: values[f.name] for f in dataclasses.fields(RunSettings) if f.name in values})
         self.policy, self.step = self.directory.checkpoints.load_policy(checkpoint)
-        self._own_env = config.names_env and not env
-        self.config = _choose_environment(config, env, env_fn, trust)
-        self.environments = ConfiguredEnvs(self.config, env_fn)
+        self._own_env = bool(values.get("env") or values.get("env_fn")) and not env
+        self.config, self.environments = stored_environments(values, env, env_fn, trust)
 
     def policy_for(self, spaces: Spaces) -> TrainedPolicy:
         """The policy, to act in an environment with these spaces. InputError if it cannot."""
         if self._own_env and spaces != self.policy.spaces:
             raise InputError(f"the policy is for {self.policy.spaces}, not {spaces}; use the run's environment")
         return self.policy.fitted_to(spaces)
-
-
-def _choose_environment(config: RunSettings, env: str | None, env_fn: EnvFactory | None, trust: bool) -> RunSettings:
-    """`config`, naming what the caller asked for. Its `env_kwargs` stay only with the constructor they were for."""
-    if env and env_fn is not None:
-        raise InputError(f"both env={env} and env_fn are given; keep one of them")
-    named = config.env_fn or config.env
-    if env:
-        kwargs = config.env_kwargs if named in ("", env) else {}
-        return dataclasses.replace(config, env=env, env_fn=None, env_kwargs=kwargs)
-    if env_fn is not None:
-        return config if config.env_fn else dataclasses.replace(config, env_kwargs={})
-    if not named:
-        raise InputError(
-            "this run learned from data alone and has no environment; name one, as in --env=CartPole-v1 "
-            "(env= or env_fn= from Python)"
-        )
-    if ":" in named and not trust:
-        raise InputError(
-            f"this run's environment {named!r} needs a module to be imported, which runs its code; "
-            "if you trust the run, add --trust (trust=True from Python)"
-        )
-    return config
 
 
 def evaluate(

@@ -8,6 +8,7 @@ import pytest
 from pathrl import evaluate, load_config, train
 from pathrl.main import main
 from support import ROOT
+from support.redis_server import RedisServer
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 API = (ROOT / "docs" / "api.md").read_text()
@@ -23,7 +24,10 @@ def commands(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python") or commands(p)], ids=lambda p: p.name)
-def test_examples_run(page):
+def test_examples_run(page, request, monkeypatch, tmp_path):
+    if "PATHRL_REDIS_URL" in "".join(blocks(page, "python")):
+        request.addfinalizer((server := RedisServer(tmp_path / "redis")).close)
+        monkeypatch.setenv("PATHRL_REDIS_URL", server.url)
     for arguments in commands(page):
         assert main(arguments) == 0
     namespace = {"__name__": "example"}

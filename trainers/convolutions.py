@@ -13,7 +13,7 @@ Images: TypeAlias = Literal["raw", "scaled", "cnn"]
 
 DENSE_WIDTH = 512
 
-_STRIDES, _FILTERS = {8: 4, 4: 2, 3: 1}, (32, 64, 64)  # strides by kernel size
+STRIDES, _FILTERS = {8: 4, 4: 2, 3: 1}, (32, 64, 64)  # strides by kernel size
 _LEAST_SIDE = 36
 
 
@@ -33,7 +33,7 @@ def cnn_shapes(space: ArraySpace) -> list[tuple[int, ...]]:
     """For each layer: the output's height and width if it is a convolution, and then its kernel's shape."""
     height, width, channels = channels_last(space.low[None]).shape[1:]
     shapes: list[tuple[int, ...]] = []
-    for (size, stride), filters in zip(_STRIDES.items(), _FILTERS, strict=True):
+    for (size, stride), filters in zip(STRIDES.items(), _FILTERS, strict=True):
         height, width = ((side - size) // stride + 1 for side in (height, width))
         shapes.append((height, width, size, size, channels, filters))
         channels = filters
@@ -43,7 +43,7 @@ def cnn_shapes(space: ArraySpace) -> list[tuple[int, ...]]:
 def convolve(layer: dict[str, Array], images: Array) -> Array:
     """An unpadded convolution of `images [N, height, width, channels]`."""
     kernel, bias = layer["kernel"], layer["bias"][None, None, None]
-    xp, stride = namespace(kernel, images), _STRIDES[len(kernel)]
+    xp, stride = namespace(kernel, images), STRIDES[len(kernel)]
     if xp is not np and on_accelerator():
         layouts = "NHWC", "HWIO", "NHWC"
         return jax.lax.conv_general_dilated(images, kernel, (stride, stride), "VALID", dimension_numbers=layouts) + bias

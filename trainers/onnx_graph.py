@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import __version__
 from ..envs.spaces import ArraySpace, map_space
 from ..utils.errors import InputError
 from ..utils.imports import import_extra
 from ..utils.tree_files import split_tree
 from ..utils.trees import Tree
-from .convolutions import _STRIDES
+from .convolutions import STRIDES
 from .policy import Policy, Scaling, TrainedPolicy
 
 __all__ = ["onnx_model"]
@@ -58,7 +57,7 @@ class _Graph:
         return self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def onnx_model(trained: TrainedPolicy, metadata: Mapping[str, str]) -> Any:
+def onnx_model(trained: TrainedPolicy, version: str, metadata: Mapping[str, str]) -> Any:
     """An `onnx.ModelProto` from observations `[batch, ...]` to `action [batch, ...]`, in the spaces' own dtypes.
 
     The input is `observation`, or for a nested space one for each array, such as `observation.goal.0`.
@@ -76,9 +75,9 @@ def onnx_model(trained: TrainedPolicy, metadata: Mapping[str, str]) -> Any:
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="pathrl",
-        producer_version=__version__,
+        producer_version=version,
     )
-    helper.set_model_props(model, {"pathrl_version": __version__, **metadata})
+    helper.set_model_props(model, {"pathrl_version": version, **metadata})
     return model
 
 
@@ -123,7 +122,7 @@ def _network(graph: _Graph, policy: Policy, layers: Tree, value: str) -> str:
     for number, layer in enumerate(layers, start=1):
         kernel, bias = _float32(layer["kernel"]), _float32(layer["bias"])
         if kernel.ndim == 4:
-            size, strides = kernel.shape[:2], [_STRIDES[len(kernel)]] * 2
+            size, strides = kernel.shape[:2], [STRIDES[len(kernel)]] * 2
             value = graph.add("Conv", value, kernel.transpose(3, 2, 0, 1), bias, kernel_shape=size, strides=strides)
         else:
             if convolved:  # the dense kernel's rows are in channels-last order

@@ -35,6 +35,7 @@ def serve(link: Link, environments: Callable[[Plan], ConfiguredEnvs]) -> int:
 class Actor:
     def __init__(self, link: Link, plan: Plan, number: int, envs: Envs) -> None:
         self._link, self._plan, self._number, self._envs = link, plan, number, envs
+        self._share_began = self._rest_until = 0.0
 
     def run(self) -> int:
         """Collects until the learner goes. Returns the steps taken."""
@@ -46,7 +47,7 @@ class Actor:
         while reply is not None:
             if reply.weights is not None:
                 self._adopt(collector, reply.weights, reply.version)
-            if reply.room <= 0:
+            if reply.room <= 0 or time.monotonic() < self._rest_until:
                 time.sleep(_pause(_WAITING_SECONDS, reply))
                 send = False
             elif self._plan.batch_steps is None:
@@ -69,7 +70,7 @@ class Actor:
     def _adopt(self, collector: ParcelCollector, weights: bytes, version: int) -> None:
         if self._plan.batch_steps is not None:
             collector.cut()  # no path may mix two policies
-        collector.version, collector.rounds = version, 0
+        collector.version, collector.rounds, self._rest_until = version, 0, 0.0
         self._act = _acting(decode_weights(weights)[0], self._envs.num_envs)
 
     def _collect_episodes(self, collector: ParcelCollector, reply: Reply) -> None:
@@ -85,12 +86,15 @@ class Actor:
         """
         deadline = time.monotonic() + _pause(_BUSY_SECONDS, reply)
         share = min(-(-batch_steps // (max(reply.actors, 1) * self._envs.num_envs)), self._plan.longest)
+        if not collector.rounds:
+            self._share_began = time.monotonic()
         while collector.rounds < share:
             if time.monotonic() >= deadline:
                 return False
             collector.step(self._act)
         collector.cut()
-        collector.rounds = 0
+        # The others' shares are probably on their way. A second one is needed only if they are slow, or dead.
+        collector.rounds, self._rest_until = 0, 2 * time.monotonic() - self._share_began + _BUSY_SECONDS
         return True
 
 

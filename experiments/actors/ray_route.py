@@ -1,6 +1,7 @@
 """Runs actors on Ray and replaces those that die; also a hub on Ray, for runs without a Redis server."""
 
 import time
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -65,8 +66,15 @@ class _RayLink:
 
 
 class _Collecting:
-    def run(self, make_link: Callable[[], Link], environments: ConfiguredEnvs) -> None:
-        serve(make_link(), lambda plan: environments)
+    def run(self, make_link: Callable[[], Link], environments: ConfiguredEnvs) -> Exception | None:
+        """Returns what ended it, as one of our own errors: the user's may not survive the journey."""
+        try:
+            serve(make_link(), lambda plan: environments)
+        except (InputError, RunError) as error:
+            return type(error)(f"in an actor: {error}")
+        except Exception as error:
+            return RunError(f"an actor failed with {one_line(error)}\n\n{traceback.format_exc()}")
+        return None
 
 
 class Fleet:
@@ -94,17 +102,17 @@ class Fleet:
         self._in_vain *= not delivered
         if time.monotonic() - self._looked < _SECONDS_BETWEEN_LOOKS:
             return
-        self._looked, errors = time.monotonic(), self._ray.exceptions
+        self._looked = time.monotonic()
         for ended in self._ray.wait([*self._running], num_returns=len(self._running), timeout=0)[0]:
             self._ray.kill(self._running.pop(ended))
             try:
-                self._ray.get(ended)
-            except errors.RayTaskError as error:
-                raise _failure(error) from None
-            except errors.RayError as error:
-                self._in_vain += 1
+                failure = self._ray.get(ended)
+            except self._ray.exceptions.RayError as error:
+                failure, self._in_vain = None, self._in_vain + 1
                 if self._in_vain >= _DEATHS_IN_VAIN * self._count:
                     raise RunError(f"actors keep dying before they deliver a step: {one_line(error)[:600]}") from None
+            if failure is not None:
+                raise failure
             self.replaced += 1
             self._start()
 
@@ -115,9 +123,3 @@ class Fleet:
     def _start(self) -> None:
         actor = self._kind.remote()
         self._running[actor.run.remote(*self._work)] = actor
-
-
-def _failure(error: Any) -> Exception:
-    if isinstance(error.cause, InputError | RunError):
-        return type(error.cause)(f"in an actor: {error.cause}")
-    return RunError(f"an actor failed with {one_line(error.cause)}\n\n{error.traceback_str}")

@@ -61,7 +61,7 @@ def random_policy(observation, action, normalised=True, force_mlp=False, **setti
 
 
 def assert_same_actions(policy, space):
-    model = onnx_graph.onnx_model(policy, {})
+    model = onnx_graph.onnx_model(policy, "1", {})
     onnx.checker.check_model(model, full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -102,7 +102,7 @@ def test_other_networks(observation, action, settings):
 
 
 def test_each_array_of_a_nested_observation_has_a_name_of_its_own():
-    inputs = onnx_graph.onnx_model(random_policy(NESTED, PAIR), {}).graph.input
+    inputs = onnx_graph.onnx_model(random_policy(NESTED, PAIR), "1", {}).graph.input
     names = ["observation.a.b", "observation.a.none", "observation.a%2Eb.0", "observation.a%2Eb.1"]
     assert [port.name for port in inputs] == names
 
@@ -110,4 +110,4 @@ def test_each_array_of_a_nested_observation_has_a_name_of_its_own():
 def test_a_network_too_large_for_one_file_is_refused(monkeypatch):
     monkeypatch.setattr(onnx_graph, "_MOST_BYTES", 100)
     with pytest.raises(InputError, match="smaller hidden_sizes"):
-        onnx_graph.onnx_model(random_policy(VECTOR, PAIR), {})
+        onnx_graph.onnx_model(random_policy(VECTOR, PAIR), "1", {})
