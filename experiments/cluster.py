@@ -1,6 +1,7 @@
 """Connects to Ray: a private instance on this machine, or a cluster that is already running."""
 
 import contextlib
+import importlib
 import ipaddress
 import json
 import logging
@@ -104,16 +105,13 @@ def installation_check() -> Callable[[], str | None]:
     wanted = __version__
 
     def check() -> str | None:
-        import importlib
-        import platform
-
         try:
             found = f"pathrl {importlib.import_module('pathrl').__version__}"
         except (ImportError, AttributeError):
             found = "no pathrl"
         if found == f"pathrl {wanted}":
             return None
-        return f"the Ray node {platform.node()} has {found}; install pathrl {wanted} on every node"
+        return f"the Ray node {socket.gethostname()} has {found}; install pathrl {wanted} on every node"
 
     return check
 
@@ -235,8 +233,13 @@ def _connect(ray: Any, address: str, options: Mapping[str, Any]) -> None:
     handler = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
+    except ray.exceptions.AuthenticationError as error:
+        raise InputError(
+            f"Ray at {address} needs its token; set {_TOKEN} to what `ray get-auth-token` prints on its head, "
+            "or RAY_AUTH_MODE=disabled if it has none"
+        ) from error
     except Exception as error:
-        raise InputError(f"cannot join Ray at {address} ({one_line(error)[:400]}); check the cluster") from error
+        raise InputError(f"cannot join Ray at {address} ({one_line(error)}); check the cluster") from error
     finally:
         if threading.current_thread() is threading.main_thread():  # Ray's handler exits before a run can save
             signal.signal(signal.SIGTERM, signal.SIG_DFL if handler is None else handler)
@@ -290,7 +293,8 @@ def _start_node(folder: str, cpus: int, join: str | None) -> Any:
 
     if not hasattr(Node, "start_api_server"):
         raise RunError("this release of Ray cannot be kept on loopback; start a cluster and give its address")
-    parameters = RayParams(
+    settings: Any = RayParams  # its annotations are wrong
+    parameters = settings(
         node_ip_address="127.0.0.1",
         gcs_address=join,
         num_cpus=cpus,
@@ -311,7 +315,7 @@ def _start_node(folder: str, cpus: int, join: str | None) -> Any:
 
 def _kill_session() -> None:
     """Every other process of the keeper's session, which holds on to workers whose parents have died."""
-    import psutil  # Ray brings its own
+    psutil = importlib.import_module("psutil")  # Ray brings its own
 
     def living() -> Iterator[int]:
         for pid in set(psutil.pids()) - {0, os.getpid()}:

@@ -1,6 +1,7 @@
 """A sweep's worker on a Ray node. It trains in a private directory, and answers the caller meanwhile."""
 
 import contextlib
+import os
 import queue
 import shutil
 import subprocess
@@ -100,12 +101,9 @@ class RayWorker:
 def _lifelong_directory() -> Path:
     """A new directory that goes when this process does. Ray kills its actors, so they cannot tidy up themselves."""
     folder = tempfile.mkdtemp(prefix="pathrl-")
-    # The shell waits, outside Ray's reach, for the end of a pipe that only this process holds.
+    # A shell waits, outside Ray's reach, for the end of a pipe that this process never closes.
+    reading, _ = os.pipe()
     script = 'exec 3<&0; (read -r _ <&3; rm -rf -- "$0") >/dev/null 2>&1 &'
-    janitor = subprocess.Popen(["sh", "-c", script, folder], stdin=subprocess.PIPE, start_new_session=True)
-    janitor.wait()
-    _janitors.append(janitor)
+    subprocess.run(["sh", "-c", script, folder], stdin=reading, start_new_session=True, check=True)
+    os.close(reading)
     return Path(folder)
-
-
-_janitors: list[subprocess.Popen[bytes]] = []

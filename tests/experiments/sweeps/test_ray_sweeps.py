@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import socket
 import sys
@@ -18,12 +19,19 @@ from pathrl.experiments.cluster import ray_session
 from pathrl.experiments.run_directory import RunDirectory
 from pathrl.experiments.sweeps import ray_pool, transfer
 from pathrl.experiments.sweeps.capacity import Capacity
+from pathrl.experiments.sweeps.directory import SweepDirectory
+from pathrl.experiments.sweeps.jobs import Job
+from pathrl.experiments.sweeps.members import Member
 from pathrl.experiments.sweeps.mirror import Mirror, for_resuming
+from pathrl.experiments.sweeps.shipments import Shipments
+from pathrl.experiments.sweeps.tracker import Tracker
 from pathrl.experiments.sweeps.transfer import Piece, Receiver, parcels
 from pathrl.trainers.checkpoints import Checkpoints
 from pathrl.utils.files import replacing
 from support.ray_cluster import shared_cluster, survivors
 from support.runs import WALK, learner_bits, rows, small_config
+
+OFFLINE = {"env": "", "dataset": "logged.hdf5", "offline_updates": 2, "total_steps": 0}
 
 
 @pytest.fixture
@@ -46,13 +54,11 @@ def same_run(one, other):
 
 
 def test_members_equal_local_ones_and_workers_never_touch_the_callers_files(cluster, tmp_path):
-    caller, forbidden = os.getpid(), ("callers-sweep", "callers-policy")
+    caller, workdir, policy = os.getpid(), tmp_path / "callers-sweep", tmp_path / "callers-policy"
 
     def make(broken=False):
         def watch(event, arguments):
-            if event in ("open", "os.mkdir", "os.rename") and str(tmp_path / "callers-") in os.path.abspath(  # noqa: PTH100
-                str(arguments[0])
-            ):
+            if event in ("open", "os.mkdir", "os.rename") and "callers-" in str(arguments[0]):
                 raise PermissionError(f"a worker touched {arguments[0]}")
 
         if os.getpid() != caller:
@@ -62,7 +68,6 @@ def test_members_equal_local_ones_and_workers_never_touch_the_callers_files(clus
                 raise ZeroDivisionError("the simulator broke")
         return gymnasium.make("CartPole-v1")
 
-    workdir, policy = (tmp_path / name for name in forbidden)
     train(small_config(), policy)
     config = small_config("ppo", {"init_from": str(policy), "checkpoint_every": 400})
     grid = {"seed": [1, 2], "env_kwargs.broken": [False, True]}
@@ -139,11 +144,25 @@ def test_a_member_goes_on_from_its_checkpoint_when_a_node_and_then_a_worker_is_l
     assert same_run("a/seed=0", "undisturbed")
 
 
-def test_a_member_that_keeps_killing_its_worker_fails(cluster, monkeypatch):
-    monkeypatch.setattr(ray_pool, "_ATTEMPTS", 2)
-    config = small_config("ppo", {"env": "", "env_fn": "support.envs:Faulty", "env_kwargs.fault": "exit"})
-    (member,) = sweep(config, {"seed": [0]}, "a", ray_address=cluster.address).members
-    assert member["error"] == "its Ray worker was lost 2 times with no checkpoint in between"
+def test_a_member_fails_once_it_has_lost_three_workers_since_it_last_saved(cluster, monkeypatch):
+    attempts = []
+
+    class Doomed:
+        def __init__(self, *_):
+            self.open = self.close = lambda: None
+
+        def train(self, job, *_):
+            attempts.append(job)
+            if len(attempts) == 3:
+                job.directory(job.members[0]).write_config(job.members[0].config)
+                write(job.directory(job.members[0]).checkpoints.path("latest"), "progress")
+            raise ray_pool.WorkerLost("out of memory")
+
+    monkeypatch.setattr(ray_pool, "Link", Doomed)
+    Path("a/seed=0").mkdir(parents=True)
+    (member,) = sweep(small_config(), {"seed": [0]}, "a", ray_address=cluster.address).members
+    assert (len(attempts), member["error"]) == (5, "its Ray worker was lost 3 times with no checkpoint in between")
+    assert "out of memory" in Path("a/seed=0/error.txt").read_text()
 
 
 def test_ctrl_c_brings_checkpoints_home(cluster, tmp_path):
@@ -208,9 +227,46 @@ def test_bad_input_is_refused_before_anything_is_written(overrides, options, mes
 
 def test_a_search_needs_an_environment():
     pytest.importorskip("optuna")
-    config = small_config("awr", {"env": "", "dataset": "logged.hdf5", "offline_updates": 2, "total_steps": 0})
+    config = small_config("awr", OFFLINE)
     with pytest.raises(InputError, match="a search scores its trials by evaluation"):
         search(config, {"agent.gamma": [0.9, 0.99]})
+
+
+def test_a_member_with_no_steps_and_no_evaluation_is_tracked_and_listed(capsys):
+    member = Member.of(small_config("awr", OFFLINE), {"seed": 0})
+    directory = SweepDirectory("a", ["seed"])
+    directory.members[member.name] = member.settings
+    write(directory.run_of(member).summary, json.dumps({"steps": 0, "eval_return": None, "offline_updates": 2}))
+    tracker = Tracker([member])
+    tracker.update({member.name: 1})
+    tracker.announce(Job(member.kind, None, directory.path, [member]))
+    assert re.fullmatch(r"update 2/2 .*\nfinished seed=0\n", capsys.readouterr().err)
+    directory.write()
+    assert Path("a/sweep.csv").read_text().splitlines()[1] == "seed=0,0,finished,0,,,,,"
+
+
+@pytest.mark.parametrize(
+    ("dataset", "arrives"),
+    [
+        ("logged.npz", ["."]),
+        ("minari/toy-v0", ["main_data.hdf5", "metadata.json"]),
+        ("minari/toy-v0/data/main_data.hdf5", ["main_data.hdf5", "metadata.json"]),
+        ("toy-v0", ["main_data.hdf5", "metadata.json"]),
+    ],
+)
+def test_a_dataset_is_shipped_once_with_the_files_that_go_with_it(dataset, arrives, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "minari")
+    for name in ("logged.npz", "minari/toy-v0/data/main_data.hdf5", "minari/toy-v0/data/metadata.json"):
+        write(Path(name), name)
+    stored = []
+    shipments = Shipments(lambda parcel: stored.append(parcel) or parcel)
+    for seed in range(2):
+        (shipment,) = shipments.of(small_config("awr", {"dataset": dataset, "seed": seed}))
+    (parcel,) = stored
+    Receiver(Path("away"), [shipment.folder]).take(parcel)
+    files = sorted(path for path in Path("away").rglob("*") if path.is_file())
+    assert files == [Path("away", shipment.entry, name) for name in arrives]
+    assert all(path.read_text().endswith(path.name) for path in files)
 
 
 def write(path, content):
