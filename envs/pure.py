@@ -59,13 +59,13 @@ class CompiledEnv:
         self.time_limit: int | None = None if limit is None else int(limit)
         declared = read_spaces(env.observation_space, env.action_space)
         self.spaces = Spaces(*map_space(_in_jax_dtype, tuple(declared)))
-        self._to_env = self.spaces.action.action_converter(jnp)
+        self._to_env = self.spaces.coding.converter(jnp)
         # Jitted so that each is traced once, however many programs use it.
         self._reset, self._step = jax.jit(lambda key: env.reset(key)), jax.jit(lambda *given: env.step(*given))
         try:
             self._state = self._settled_state()
             state = jax.eval_shape(self.reset, BLANK_KEY)[0]
-            outcome = jax.eval_shape(self.step, BLANK_KEY, state, self.spaces.action.blank_actions(), np.int32(0))
+            outcome = jax.eval_shape(self.step, BLANK_KEY, state, self.spaces.coding.blank(), np.int32(0))
         except InputError:
             raise
         except Exception as error:

@@ -66,7 +66,7 @@ class PathSpans(NamedTuple):
 def example_step(spaces: Spaces) -> PathBatch:
     """One zeroed step `[1, ...]`, as collectors store it."""
     observation, flag = spaces.blank_observations(1), np.zeros(1, bool)
-    action, number = spaces.action.blank_actions(1), np.zeros(1, np.float32)
+    action, number = spaces.coding.blank(1), np.zeros(1, np.float32)
     return PathBatch(observation, action, number, number, flag, flag, observation)
 
 

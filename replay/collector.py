@@ -59,7 +59,7 @@ class Collector(abc.ABC):
         self._rewards = np.zeros((tape_length, envs.num_envs))  # float64, for the episodes' totals
         self._starts = [0] * envs.num_envs  # where each open episode began; negative on an earlier tape
         self._earlier_returns = [0.0] * envs.num_envs
-        self._to_env = envs.spaces.action.action_converter()
+        self._to_env = envs.spaces.coding.converter()
         self._episodes: list[Episode] = []
         self._start_tape()
         envs.reset(stream_seeds(seed, Stream.TRAIN_ENVS, envs.num_envs))

@@ -112,7 +112,7 @@ class DeviceCollector:
     def _require_room_for(self, slots: int, observations_each: int) -> None:
         """Of the host's memory, where every checkpoint takes the buffer."""
         spaces = self.env.spaces
-        step = observations_each * tree_bytes(spaces.blank_observations()) + tree_bytes(spaces.action.blank_actions())
+        step = observations_each * tree_bytes(spaces.blank_observations()) + tree_bytes(spaces.coding.blank())
         require_memory(slots, step + 5)  # a reward and its flags
 
     def end_paths(self, buffer: Tree) -> Tree:
@@ -244,7 +244,7 @@ class DevicePathCollector(DeviceBatchCollector):
     def init(self, key: Array) -> CollectorState:
         spaces, sizes = self.env.spaces, {"lane_size": self._lane_size, "max_path_steps": self._limit}
         buffer = device_buffer.init(
-            spaces.blank_observations(), spaces.action.blank_actions(), lanes=self.num_envs, **sizes
+            spaces.blank_observations(), spaces.coding.blank(), lanes=self.num_envs, **sizes
         )
         return super().init(key)._replace(buffer=buffer)
 

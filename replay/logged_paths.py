@@ -33,7 +33,7 @@ class LoggedPaths:
         step_starts = np.cumsum(lengths) - lengths
         self._spans = PathSpans(
             tree_map(np.ascontiguousarray, dataset.observations),
-            dataset.spaces.action.in_policy_units(dataset.actions),
+            dataset.spaces.coding.in_policy_units(dataset.actions),
             np.ascontiguousarray(dataset.rewards, np.float32),
             step_starts + np.arange(len(lengths)),
             step_starts,

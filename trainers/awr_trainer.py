@@ -149,7 +149,7 @@ class AwrTrainer:
             with self._borrowing_eval_env():
                 run_episodes(self._eval_envs, self.policy, self._options.n_evals, self._seed, record_into=collected)
             return collected
-        to_env = self._train_envs.spaces.action.action_converter()
+        to_env = self._train_envs.spaces.coding.converter()
         self._collector.on_path = lambda path: collected.append(
             Trajectory.from_path(path._replace(actions=to_env(path.actions)))
         )

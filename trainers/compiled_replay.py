@@ -51,7 +51,7 @@ class CompiledReplay(DeviceCollector):
         self.most_steps, self.batch_steps = self._row_rounds * self._round_steps, replay.batch_size
 
     def init(self, key: Array) -> CollectorState:
-        examples, replay = (self.env.spaces.blank_observations(), self.env.spaces.action.blank_actions()), self._replay
+        examples, replay = (self.env.spaces.blank_observations(), self.env.spaces.coding.blank()), self._replay
         sizes = {"size": replay.buffer_size, "lanes": self.num_envs}
         ring = device_transitions.init(*examples, **sizes, prioritized=replay.prioritized)
         return super().init(key)._replace(buffer=Replayed(ring, jnp.int32(0)))

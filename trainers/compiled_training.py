@@ -156,7 +156,7 @@ class CompiledTraining:
         """A generous guess at the working memory: a few copies of the state and the batch, and the activations."""
         spaces, collector = self.env.spaces, self.collector
         observation = tree_bytes(spaces.blank_observations())
-        step = 2 * observation + tree_bytes(spaces.action.blank_actions()) + 64
+        step = 2 * observation + tree_bytes(spaces.coding.blank()) + 64
         rows = max(getattr(self.blank_config, "batch_size", collector.batch_steps), 512)
         activations = (
             4 * rows * (len(self.algorithm.policy.ranges.centre) + 6 * self.algorithm.policy.activations_per_sample)

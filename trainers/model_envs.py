@@ -57,7 +57,7 @@ class Stepper:
 
     def __init__(self, env: VecEnv, spaces: Spaces) -> None:
         self._env, self._spaces = env, spaces
-        self._to_env = spaces.action.action_converter(rescale=False)
+        self._to_env = spaces.coding.converter(rescale=False)
         self._returns, self._starts, self._taken = np.zeros(len(env)), [0] * len(env), 0
         self._episodes: list[Episode] = []
 
@@ -84,7 +84,7 @@ class Stepper:
 
     def _stretch(self, observations: Tree, noise: np.ndarray, act: Callable[..., np.ndarray]) -> Stretch:
         shape, step, to_env, returns = noise.shape[:2], self._env.step, self._to_env, self._returns
-        seen, actions = self._spaces.blank_observations(*shape), self._spaces.action.blank_actions(*shape)
+        seen, actions = self._spaces.blank_observations(*shape), self._spaces.coding.blank(*shape)
         rewards, done, truncated = np.empty(shape, np.float32), np.zeros(shape, bool), np.zeros(shape, bool)
         finals = {}
         for t in range(shape[0]):

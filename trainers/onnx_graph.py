@@ -135,7 +135,7 @@ def _network(graph: _Graph, policy: Policy, layers: Tree, value: str) -> str:
 
 
 def _actions(graph: _Graph, policy: Policy, outputs: str) -> str:
-    """`ArraySpace.action_converter` but for its last cast: `[N, *shape]`."""
+    """`ActionCoding.converter` but for its last cast: `[N, *shape]`."""
     space = policy.spaces.action
     if space.discrete:
         return graph.add("Add", graph.add("ArgMax", outputs, axis=1, keepdims=0), space.low.astype(np.int64))

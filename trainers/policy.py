@@ -154,7 +154,7 @@ class TrainedPolicy:
 
     @functools.cached_property
     def _to_env(self) -> Callable[[np.ndarray], np.ndarray]:
-        return self.spaces.action.action_converter(rescale=self._policy.rescale_actions)
+        return self.spaces.coding.converter(rescale=self._policy.rescale_actions)
 
     def __call__(self, observation: Any, *, generator: np.random.Generator | None = None) -> Any:
         """The most likely action, or with `generator` a sampled one. A batch `[N, ...]` gives N actions."""

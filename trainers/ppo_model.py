@@ -154,7 +154,7 @@ class PPO(Model):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Values and log-probabilities `[B]`, in pieces of a few sizes so that little is compiled."""
         policy, count = self._algorithm.policy, len(tree_leaves(given)[0])
-        blank = policy.spaces.action.blank_actions(count)
+        blank = policy.spaces.coding.blank(count)
         actions = blank if actions is None else actions.astype(blank.dtype)
         size, pieces = self._network.chunk // (8 if count <= self._network.chunk // 8 else 1), []
         for start in range(0, count, size):
@@ -198,7 +198,7 @@ class PPO(Model):
             raise ModelError("the buffer has no advantages; call run() before train()")
         batch_size, subepochs = whole_number("batch_size", batch_size, 2), whole_number("subepochs", subepochs, 1)
         config = self._config_now(batch_size=batch_size, epochs=subepochs)
-        blank = self._algorithm.policy.spaces.action.blank_actions(*data["rew"].shape)
+        blank = self._algorithm.policy.spaces.coding.blank(*data["rew"].shape)
         actions = (data["act"] - self._offset).reshape(blank.shape).astype(blank.dtype)
         steps = ppo.Minibatch(data["obs"], actions, data["logp"], data["val"], data["adv"] + data["val"], data["adv"])
         state, metrics = self._descend(config, self._held, steps)

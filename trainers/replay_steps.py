@@ -22,7 +22,7 @@ _BYTES_AHEAD, _MOST_CALLS_AHEAD = 1 << 18, 16
 def blank_batch(spaces: Spaces, size: int, weighted: bool) -> TransitionBatch:
     observations, numbers = spaces.blank_observations(size), np.zeros(size, np.float32)
     weights = numbers if weighted else None
-    return TransitionBatch(observations, spaces.action.blank_actions(size), numbers, numbers, observations, weights)
+    return TransitionBatch(observations, spaces.coding.blank(size), numbers, numbers, observations, weights)
 
 
 def as_batch(windows: Mapping[str, Tree]) -> TransitionBatch:

@@ -56,7 +56,7 @@ def test_real_environments_are_restored_exactly(backend, name):
     first, second = (make_envs(factory_for_id(name, backend, {}), 2) for _ in range(2))
     space, generator = first.spaces.action, np.random.default_rng(0)
     draws = generator.integers(4, size=(1500, 2)) if space.discrete else generator.normal(size=(1500, 2, *space.shape))
-    actions = [space.action_converter()(draw.astype(np.float32)) for draw in draws]
+    actions = [first.spaces.coding.converter()(draw.astype(np.float32)) for draw in draws]
     first.reset([1, 2])
     for action in actions[:1250]:
         first.step(action)

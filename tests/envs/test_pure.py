@@ -23,7 +23,7 @@ def by_id(backend, name, time_limit=None, /, **kwargs):
 
 def roll_out(env, steps, action=0, num_envs=1):
     collector = DeviceRolloutCollector(env, num_envs, lambda key, shape: jnp.zeros(shape), steps)
-    actions = env.spaces.action.blank_actions(num_envs) + action
+    actions = env.spaces.coding.blank(num_envs) + action
 
     def collect(key):
         return collector.collect(collector.init(key), lambda *_: jnp.asarray(actions), True, lambda flag: flag)

@@ -10,7 +10,7 @@ ANY = spaces.Discrete(2)
 
 
 def to_env(space, actions):
-    return read_spaces(ANY, space).action.action_converter()(np.array(actions, np.float32))
+    return read_spaces(ANY, space).coding.converter()(np.array(actions, np.float32))
 
 
 def test_box_actions_are_rescaled_clipped_and_given_the_spaces_type():
