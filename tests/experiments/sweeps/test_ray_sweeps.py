@@ -68,8 +68,10 @@ def test_members_equal_local_ones_and_workers_never_touch_the_callers_files(clus
                 raise ZeroDivisionError("the simulator broke")
         return gymnasium.make("CartPole-v1")
 
-    train(small_config(), policy)
-    config = small_config("ppo", {"init_from": str(policy), "checkpoint_every": 400})
+    settings = {"init_from": str(policy), "checkpoint_every": 400, "schedule_steps": 1200}
+    config, begun = small_config("ppo", settings), {"seed": 1, "env_kwargs.broken": False, "total_steps": 400}
+    train(small_config("ppo", settings | begun | {"init_from": None}), policy, env_fn=make)
+    train(small_config("ppo", settings | begun), workdir / "env_kwargs.broken=false_seed=1", env_fn=make)
     grid = {"seed": [1, 2], "env_kwargs.broken": [False, True]}
     with pytest.warns(UserWarning, match="a word from the worker"):
         result = sweep(config, grid, workdir, env_fn=make, jobs=1, ray_address=cluster.address)
@@ -77,20 +79,21 @@ def test_members_equal_local_ones_and_workers_never_touch_the_callers_files(clus
         *["finished"] * 2,
         *["ZeroDivisionError: the simulator broke"] * 2,
     ]
-    train(small_config("ppo", {"init_from": str(policy), "seed": 2}), "alone")
-    member = workdir / result.members[1]["member"]
-    assert same_run(member, "alone")
+    for seed in (1, 2):  # the first was begun here, and the second from the shipped policy
+        member, alone = workdir / f"env_kwargs.broken=false_seed={seed}", Path(f"alone{seed}")
+        train(small_config("ppo", settings | {"seed": seed}), alone)
+        assert same_run(member, alone)
     assert json.loads((member / "config.json").read_text())["init_from"] == str(policy)
-    there, here = ({x.name.partition(".out.")[0] for x in run.rglob("*")} for run in (member, Path("alone")))
+    there, here = ({x.name.partition(".out.")[0] for x in run.rglob("*")} for run in (member, alone))
     assert there == here
     assert result.comparison.page.exists()
 
 
-def test_compiled_members_move_to_ray_and_keep_their_batch(cluster):
-    grid, settings = {"seed": range(2)}, WALK | {"schedule_steps": 1200}
-    sweep(small_config("awr", settings), grid, "whole", width=2)
-    sweep(small_config("awr", settings | {"total_steps": 400}), grid, "moved", width=2)
-    sweep(small_config("awr", settings), grid, "moved", width=1, ray_address=cluster.address)
+def test_compiled_members_keep_the_batch_that_was_planned_locally(cluster):
+    grid, config = {"seed": range(2)}, small_config("awr", WALK)
+    sweep(config, grid, "whole", width=2)
+    write(Path("moved/sweep.json"), Path("whole/sweep.json").read_text())
+    sweep(config, grid, "moved", width=1, ray_address=cluster.address)
     assert [same_run(f"moved/seed={seed}", f"whole/seed={seed}") for seed in range(2)] == [True, True]
 
 
