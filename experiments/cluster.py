@@ -1,6 +1,7 @@
 """Connects to Ray: a private instance on this machine, or a cluster that is already running."""
 
 import contextlib
+import ctypes
 import importlib
 import ipaddress
 import json
@@ -31,6 +32,7 @@ _ADDRESS = re.compile(r"(?:ray://)?(?:\[(?P<ip6>[0-9A-Fa-f:]+)\]|(?P<host>[\w.-]
 _ANSWER_SECONDS = 3
 _CHECK_SECONDS = 30
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
+_PR_SET_CHILD_SUBREAPER = 36
 _OBJECT_STORE_BYTES = 256 << 20
 _LONGEST_TEMPORARY_ROOT = 20  # Ray's sockets go below it, and a socket's path has about 100 bytes
 
@@ -264,6 +266,8 @@ def _check_other_machines(ray: Any) -> None:
 def _keep_node(folder: str, cpus: int, join: str | None) -> None:
     """The keeper's whole life."""
     signal.signal(signal.SIGTERM, lambda *_: None)  # a scheduler may signal every process, and ours ends last
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # a container's first process may reap no orphans
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     try:
@@ -328,6 +332,12 @@ def _kill_session() -> None:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         time.sleep(0.01)
+    # Threads take a moment to end, and a child that has left the session is not worth waiting long for.
+    deadline = time.monotonic() + 1
+    with contextlib.suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                time.sleep(0.01)
 
 
 if __name__ == "__main__":
