@@ -71,7 +71,7 @@ def fine_tuning(seeds, scratch):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="the folder of d3rlpy's two files; without it, only fine-tuning")
+    parser.add_argument("--data", type=Path, help="the folder of d3rlpy's two files: score these, and no fine-tuning")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="tune on others than 0, 1 and 2")
     arguments = parser.parse_args()
     compile_bytecode()
@@ -79,7 +79,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.data:
             scores(arguments.data.resolve(), arguments.seeds, Path(scratch))
-        fine_tuning(arguments.seeds, Path(scratch))
+        else:
+            fine_tuning(arguments.seeds, Path(scratch))
 
 
 if __name__ == "__main__":
