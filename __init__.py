@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from .experiments.sweeps.syntax import Range
     from .experiments.training import Result, train
     from .trainers.callbacks import Report
-    from .trainers.policy import TrainedPolicy
+    from .trainers.trained_policy import TrainedPolicy
 
 __getattr__ = lazy_exports(
     __name__,
@@ -64,5 +64,5 @@ __getattr__ = lazy_exports(
     Comparison=".experiments.reports.report",
     PureEnv=".envs.pure",
     Report=".trainers.callbacks",
-    TrainedPolicy=".trainers.policy",
+    TrainedPolicy=".trainers.trained_policy",
 )

@@ -2,15 +2,14 @@
 
 import ast
 import importlib
-import runpy
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ..utils.errors import InputError, one_line, suggest
 from ..utils.files import Format, PathLike, read_json
-from ._schema import Config, with_overrides
+from ..utils.imports import run_python_file
+from ._schema import Config, own_network, with_overrides
 
 RUN_FORMAT = Format("pathrl run", 1)
 """The version of a run's directory as a whole, stamped in its config.json."""
@@ -61,16 +60,13 @@ def _packaged(name: str) -> Config:
 
 
 def _from_python(path: Path) -> Config:
-    # Last on the path, so that the file can import its neighbours but they cannot hide other modules.
-    folder = path.resolve().parent
-    if str(folder) not in sys.path and folder != Path(__file__).resolve().parent:
-        sys.path.append(str(folder))
     try:
-        config = runpy.run_path(str(path)).get("get_config", lambda: None)()
+        config = run_python_file(path).get("get_config", lambda: None)()
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     except Exception as error:
         raise InputError(f"{path} failed with {one_line(error)}; correct the file") from error
     if not isinstance(config, Config):
         raise InputError(f"{path} must define get_config() returning a pathrl.Config, not {type(config).__name__}")
-    return config
+    network = own_network(config)
+    return config if network is None else with_overrides(config, {"agent.network": network.in_file(path)})

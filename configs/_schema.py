@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
 from ..trainers.algorithm import AgentConfig
+from ..trainers.user_network import UserNetwork
 from ..utils.errors import InputError, suggest
 from ..utils.settings import Settings, setting
 
@@ -80,6 +81,11 @@ def require_consistent(config: Config) -> None:
         raise InputError(f"offline_updates={config.offline_updates} needs logged episodes; add --config.dataset=FILE")
     if name := config.agent.needs_dataset:
         raise InputError(f"agent.{name} needs logged episodes; add --config.dataset=FILE, or switch it off")
+
+
+def own_network(config: Config) -> UserNetwork | None:
+    network = getattr(config.agent, "network", None)
+    return network if isinstance(network, UserNetwork) else None
 
 
 def as_json(config: Config) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..utils.arrays import Array
-from ..utils.trees import Tree, tree_leaves
-from .array_spaces import ArraySpace, map_space, space_leaves
+from ..utils.trees import Tree
+from .array_spaces import ArraySpace, leaves_in_order, map_space, space_leaves
 
 
 class ActionCoding:
@@ -69,9 +69,9 @@ class ActionCoding:
 
     def in_policy_units(self, actions: Tree) -> np.ndarray:
         """Undoes `converter`. Numbers outside the bounds stay outside."""
-        pairs = tree_leaves(map_space(lambda leaf, values: [leaf, values], self.space, actions))
-        coded = self.blank(count := len(pairs[0][1]))
-        for (leaf, values), where in zip(pairs, self.columns, strict=True):
+        arrays = leaves_in_order(self.space, actions)
+        coded = self.blank(count := len(arrays[0]))
+        for leaf, values, where in zip(space_leaves(self.space), arrays, self.columns, strict=True):
             flat = values.reshape(count, leaf.low.size)
             if leaf.discrete:
                 flat = flat.astype(np.int64) - leaf.low.reshape(1, -1)

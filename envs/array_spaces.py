@@ -71,9 +71,14 @@ def map_space(function: Any, space: Any, *values: Tree) -> Tree:
 
 
 def space_leaves(space: Any) -> list[ArraySpace]:
-    leaves: list[ArraySpace] = []
-    map_space(leaves.append, space)
-    return leaves
+    return leaves_in_order(space, space)
+
+
+def leaves_in_order(space: Any, values: Tree) -> list[Any]:
+    """The arrays of `values`, in the order of the space's parts."""
+    found: list[Any] = []
+    map_space(lambda _, leaf: found.append(leaf), space, values)
+    return found
 
 
 def blank_values(space: Any, *leading: int) -> Tree:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..configs._schema import Config, RunSettings, require_consistent
+from ..configs._schema import Config, RunSettings, own_network, require_consistent
 from ..envs.base import Envs
 from ..envs.clipping import ClippedRewards
 from ..envs.envpool_ids import PoolFactory
@@ -103,10 +103,11 @@ def naming_factory(config: Config, env_fn: EnvFactory | None) -> tuple[Config, t
     """`config` as its run records it, and the keys in which a run to be resumed may differ."""
     if not isinstance(config, Config):
         raise InputError(f"config={config!r} is not a Config; pass the result of pathrl.load_config(...)")
+    # Passing a factory or a network again names it again, whatever it is now called.
+    ignored = ("agent.network",) if (network := own_network(config)) and network.pair else ()
     if env_fn is None:
-        return config, ()
-    # Passing a factory again names it again, whatever it is now called.
-    return dataclasses.replace(config, env="", env_fn=reference_to(env_fn)), ("env_fn",)
+        return config, ignored
+    return dataclasses.replace(config, env="", env_fn=reference_to(env_fn)), (*ignored, "env_fn")
 
 
 def _no_environment() -> InputError:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ..configs import Config
 from ..envs.base import Envs
 from ..trainers.driver import Learner
-from ..trainers.policy import TrainedPolicy
+from ..trainers.trained_policy import TrainedPolicy
 from ..utils.errors import InputError
 from ..utils.files import PathLike
 from .run_directory import RunDirectory

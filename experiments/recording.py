@@ -39,6 +39,7 @@ def record(
     sample: bool = False,
     env: str | None = None,
     env_fn: EnvFactory | None = None,
+    network: Any = None,
     trust: bool = False,
 ) -> dict[str, Any]:
     """Plays a saved policy's whole episodes into `out`; returns `out`, `format`, `episodes`, `steps`, `return_mean`.
@@ -52,7 +53,7 @@ def record(
     target = pathlib.Path(out).expanduser()
     format = _format_of(target) if format is None else format
     check_destination(target, format)
-    run = SavedRun(workdir, episodes, checkpoint, seed, env, env_fn, trust)
+    run = SavedRun(workdir, episodes, checkpoint, seed, env, env_fn, trust, network)
     config, count = run.config, run.config.eval_episodes
     width = _width(config, registered=env_fn is None and bool(config.env) and ":" not in config.env)
     factory, workers = run.environments.evaluation_factory, min(config.env_workers, width)

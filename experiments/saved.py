@@ -10,7 +10,7 @@ from ..envs.spaces import Spaces
 from ..trainers.checkpoints import CheckpointName
 from ..trainers.compiled_evaluation import run_compiled_episodes
 from ..trainers.evaluation import episode_metrics, run_episodes
-from ..trainers.policy import TrainedPolicy
+from ..trainers.trained_policy import TrainedPolicy
 from ..utils.errors import InputError
 from ..utils.files import PathLike
 from ..utils.progress import say
@@ -21,9 +21,14 @@ from .video import Camera
 __all__ = ["evaluate", "load_policy"]
 
 
-def load_policy(workdir: PathLike, checkpoint: CheckpointName = "latest") -> TrainedPolicy:
-    """A callable from an observation to the environment's action. Loading makes no environment and runs no code."""
-    return RunDirectory(workdir).checkpoints.load_policy(checkpoint)[0]
+def load_policy(
+    workdir: PathLike, checkpoint: CheckpointName = "latest", *, network: Any = None, trust: bool = False
+) -> TrainedPolicy:
+    """A callable from an observation to the environment's action. Loading makes no environment and runs no code.
+
+    If the run had a network of the user's, pass it again as `network`, or `trust=True` to let its code be run.
+    """
+    return RunDirectory(workdir).checkpoints.load_policy(checkpoint)[0].with_network(network, trust)
 
 
 class SavedRun:
@@ -38,11 +43,13 @@ class SavedRun:
         env: str | None,
         env_fn: EnvFactory | None,
         trust: bool,
+        network: Any,
     ) -> None:
         self.directory = RunDirectory(workdir)
         given = {key: value for key, value in {"eval_episodes": episodes, "seed": seed}.items() if value is not None}
         values: dict[str, Any] = self.directory.read_config() | given
-        self.policy, self.step = self.directory.checkpoints.load_policy(checkpoint)
+        policy, self.step = self.directory.checkpoints.load_policy(checkpoint)
+        self.policy = policy.with_network(network, trust)
         self._own_env = bool(values.get("env") or values.get("env_fn")) and not env
         self.config, self.environments = stored_environments(values, env, env_fn, trust)
 
@@ -61,6 +68,7 @@ def evaluate(
     seed: int | None = None,
     env: str | None = None,
     env_fn: EnvFactory | None = None,
+    network: Any = None,
     trust: bool = False,
     video: bool = False,
 ) -> dict[str, Any]:
@@ -68,11 +76,11 @@ def evaluate(
 
     `episodes` and `seed` default to the run's own. `env` is an id of the run's backend to play in place of the run's
     environment; a run that learned from data alone needs it, or `env_fn`. If the run's environment comes from a
-    module of the user's, pass `env_fn`, or `trust=True` to let that module be imported.
+    module of the user's, pass `env_fn`, or `trust=True` to let that module be imported. So it is with `network`.
 
     With `video`, the same episodes are played again and recorded in the run's videos/, and `videos` lists the files.
     """
-    run = SavedRun(workdir, episodes, checkpoint, seed, env, env_fn, trust)
+    run = SavedRun(workdir, episodes, checkpoint, seed, env, env_fn, trust, network)
     config, step, count = run.config, run.step, run.config.eval_episodes
     with contextlib.closing(run.environments.for_evaluation()) as envs:
         policy = run.policy_for(envs.spaces)

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ..configs import Config
+from ..configs._schema import Config, own_network
 from ..envs.make import EnvFactory
 from ..trainers.callbacks import Callback, listed_callbacks
 from ..trainers.driver import OFFLINE_UPDATE, Driver, Row
-from ..trainers.policy import TrainedPolicy
+from ..trainers.trained_policy import TrainedPolicy
 from ..utils.files import PathLike
 from ..utils.progress import ProgressDisplay, say
 from .actors.routes import Routes
@@ -73,7 +73,8 @@ def train(
         if summary and directory.checkpoints.path("latest").exists():
             place = _place(summary["steps"], summary.get("offline_updates", 0))
             say(f"{directory.path} is already at {place}; raise total_steps to extend it")
-            result = Result(directory.path, summary, directory.checkpoints.load_policy("latest")[0])
+            policy = directory.checkpoints.load_policy("latest")[0].with_network(own_network(config))
+            result = Result(directory.path, summary, policy)
             if config.video and not has_video(directory.path, summary["steps"], config.seed):
                 _record(Camera(config, ConfiguredEnvs(config, env_fn)), result, config.seed)
             return result

@@ -17,7 +17,7 @@ import cloudpickle
 
 from ..configs._schema import RunSettings
 from ..envs.episode_video import VIDEO_SUFFIX
-from ..trainers.policy import TrainedPolicy
+from ..trainers.trained_policy import TrainedPolicy
 from ..utils.errors import InputError, RunError, one_line
 from ..utils.imports import import_extra
 from .environments import ConfiguredEnvs

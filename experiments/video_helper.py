@@ -18,7 +18,7 @@ from ..envs.video_encoder import VideoEncoder, VideoOptions, check_frame
 from ..utils.errors import one_line
 
 if TYPE_CHECKING:
-    from ..trainers.policy import TrainedPolicy
+    from ..trainers.trained_policy import TrainedPolicy
 
 VIDEOS, PROBLEM = "videos", "problem.txt"
 MUJOCO_FAILED = 3

@@ -52,6 +52,8 @@ class Collector(abc.ABC):
     def __init__(self, envs: Envs, draw_noise: DrawNoise, seed: int, tape_length: int) -> None:
         self.envs = envs
         self.steps = 0
+        self.memory: Tree = ()
+        """A recurrent policy's `[N, size]`, which `act` updates in place. A row is cleared when its episode ends."""
         self._draw_noise, self._seed, self._tape_length = draw_noise, seed, tape_length
         self._rows: PathBatch = allocate(example_step(envs.spaces), envs.num_envs, tape_length)
         self._tape: PathBatch = tree_map(lambda leaf: leaf.swapaxes(0, 1), self._rows)  # a view, [T, N]
@@ -95,6 +97,7 @@ class Collector(abc.ABC):
                 self._require_finite("observation", observations)
             for index in idle:
                 self._tape.mask[t, index], self._starts[index] = 0, t + 1
+                self._forget(index)
             for end in ends:
                 self._finish_episode(end)
         return True
@@ -113,6 +116,11 @@ class Collector(abc.ABC):
 
     def _begin_episode(self, index: int) -> None:
         self._starts[index], self._earlier_returns[index] = self._cursor, 0.0
+        self._forget(index)
+
+    def _forget(self, index: int) -> None:
+        if len(self.memory):
+            self.memory[index] = 0
 
     def _open_length(self, index: int) -> int:
         return self._cursor - self._starts[index]
@@ -156,6 +164,7 @@ class Collector(abc.ABC):
             "episodes": [episode._asdict() for episode in self._episodes],
             "observations": self.envs.observations,
             "envs": self.envs.snapshot(),
+            "memory": self.memory,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -166,6 +175,8 @@ class Collector(abc.ABC):
         self._rewards[: self._cursor] = state["rewards"]
         self._starts, self._earlier_returns = list(state["starts"]), list(state["earlier_returns"])
         self._episodes = [Episode(**episode) for episode in state["episodes"]]
+        if len(self.memory):
+            self.memory[...] = state["memory"]
         self._restore_envs(state["envs"], state["observations"])
 
     @contextlib.contextmanager

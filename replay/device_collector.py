@@ -7,7 +7,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ..envs.masks import allows_an_action
 from ..envs.pure import CompiledEnv
+from ..envs.spaces import Spaces
 from ..utils.arrays import Array
 from ..utils.errors import InputError
 from ..utils.pytrees import tree_bytes, tree_where
@@ -17,8 +19,8 @@ from .batch import PathBatch, batch_shape
 from .device_buffer import Transitions
 from .storage import require_memory
 
-Act = Callable[[Tree, Array], Array]
-"""From observations `[N, ...]` and noise `[N, ...]` to actions in the policy's units."""
+Act = Callable[[Tree, Array, Tree], tuple[Array, Tree]]
+"""From observations, noise and the policy's memory, `[N, ...]` each, to actions in its units and its new memory."""
 
 DrawNoise = Callable[[Array, tuple[int, ...]], Array]
 
@@ -34,11 +36,13 @@ class Lanes(NamedTuple):
     observations: Tree
     returns: Array
     lengths: Array
+    memory: Tree = ()
 
     @classmethod
-    def starting(cls, state: dict[str, Array], observations: Tree) -> "Lanes":
+    def starting(cls, state: dict[str, Array], observations: Tree, memory: Tree) -> "Lanes":
         count = len(jax.tree.leaves(observations)[0])
-        return cls(state, observations, jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.int32))
+        returns, lengths = jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.int32)
+        return cls(state, observations, returns, lengths, jax.tree.map(jnp.zeros_like, memory))
 
 
 class CollectorState(NamedTuple):
@@ -48,14 +52,14 @@ class CollectorState(NamedTuple):
 
 
 class Fault(NamedTuple):
-    """The first non-finite number: `kind` indexes `FAULTS`, and `step` counts within environment `env`'s episode."""
+    """The first non-finite number or empty mask: `kind` indexes `FAULTS`, and `step` counts within environment `env`'s episode."""
 
     kind: Array
     env: Array
     step: Array
 
 
-FAULTS = (None, "reward", "observation")
+FAULTS = (None, "reward", "observation", "mask")
 
 
 class Tally(NamedTuple):
@@ -101,13 +105,14 @@ class DeviceCollector:
 
     most_steps: int
     batch_steps: int
+    blank_memory: Tree = ()
 
     def __init__(self, env: CompiledEnv, num_envs: int, draw_noise: DrawNoise) -> None:
         self.env, self.num_envs, self._draw_noise = env, num_envs, draw_noise
 
     def init(self, key: Array) -> CollectorState:
         key, keys = draw_keys(key, self.num_envs)
-        return CollectorState(Lanes.starting(*jax.vmap(self.env.reset)(keys)), key, None)
+        return CollectorState(Lanes.starting(*jax.vmap(self.env.reset)(keys), self.blank_memory), key, None)
 
     def _require_room_for(self, slots: int, observations_each: int) -> None:
         """Of the host's memory, where every checkpoint takes the buffer."""
@@ -142,14 +147,14 @@ class DeviceCollector:
 
         def one_step(carry: tuple[Lanes, Array], drawn: Drawn) -> tuple[Tree, Tree]:
             (lanes, wanted), (noise, step_keys, reset) = carry, drawn
-            actions = act(lanes.observations, noise)
+            actions, memory = act(lanes.observations, noise, lanes.memory)
             outcome = jax.vmap(env.step)(step_keys, lanes.state, actions, lanes.lengths)
             ended = outcome.terminated | outcome.truncated
-            after = Lanes(outcome.state, outcome.observation, lanes.returns + outcome.reward, lanes.lengths + 1)
+            after = Lanes(outcome.state, outcome.observation, lanes.returns + outcome.reward, lanes.lengths + 1, memory)
 
             def restarted() -> Lanes:
                 fresh = reset if ahead else jax.vmap(env.reset)(reset)
-                return tree_where(ended, Lanes.starting(*fresh), after)
+                return tree_where(ended, Lanes.starting(*fresh, memory), after)
 
             following = restarted() if ahead else jax.lax.cond(ended.any(), restarted, lambda: after)
             real = None
@@ -166,7 +171,9 @@ class DeviceCollector:
         ended = mask & (steps.terminated | steps.truncated)
         numbers = {"return": returns, "length": lengths} | {f"info/{name}": value for name, value in info.items()}
         sums = {name: jnp.where(ended, value, 0) for name, value in numbers.items()}
-        tallies = Tally(jnp.int32(mask), jnp.int32(ended), sums, _faults(steps._replace(mask=mask), lengths))
+        tallies = Tally(
+            jnp.int32(mask), jnp.int32(ended), sums, _faults(env.spaces, steps._replace(mask=mask), lengths)
+        )
         return lanes, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), steps._replace(mask=mask)), tallies
 
     def blank_tally(self, *shape: int) -> Tally:
@@ -243,9 +250,7 @@ class DevicePathCollector(DeviceBatchCollector):
 
     def init(self, key: Array) -> CollectorState:
         spaces, sizes = self.env.spaces, {"lane_size": self._lane_size, "max_path_steps": self._limit}
-        buffer = device_buffer.init(
-            spaces.blank_observations(), spaces.coding.blank(), lanes=self.num_envs, **sizes
-        )
+        buffer = device_buffer.init(spaces.blank_observations(), spaces.coding.blank(), lanes=self.num_envs, **sizes)
         return super().init(key)._replace(buffer=buffer)
 
     def collect(self, state: CollectorState, act: Act, active: Array, any_run: Callable[[Array], Array]) -> Collected:
@@ -295,10 +300,14 @@ def finite_rows(tree: Tree, leading: int) -> Array:
     return jnp.isfinite(jnp.concatenate(floats or parts[:1], axis=-1)).all(-1)
 
 
-def _faults(steps: Transitions, lengths: Array) -> Fault:
+def _faults(spaces: Spaces, steps: Transitions, lengths: Array) -> Fault:
     """Of each of `[T, N]` steps."""
     before, after = finite_rows(steps.observations, 2), finite_rows(steps.next_observations, 2)
     kinds = steps.mask * jnp.where(before & ~jnp.isfinite(steps.rewards), 1, jnp.where(before & after, 0, 2))
+    if spaces.masked:
+        flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), steps.observations)
+        stuck = steps.mask & before & ~allows_an_action(spaces, flat).reshape(kinds.shape)
+        kinds, before = jnp.where(stuck, FAULTS.index("mask"), kinds), before & ~stuck
     return Fault(*map(jnp.int32, (kinds, jnp.indices(kinds.shape)[1], lengths - ~before)))
 
 

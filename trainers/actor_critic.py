@@ -9,17 +9,18 @@ import jax.numpy as jnp
 from ..envs.spaces import Spaces
 from ..replay.batch import PathBatch
 from ..utils.arrays import Array, namespace
+from ..utils.errors import InputError
 from ..utils.masked import masked_variance
 from ..utils.normalizers import Moments, init_moments, update_moments
 from ..utils.returns import td_lambda_returns
 from ..utils.settings import setting
 from ..utils.trees import Tree
-from .convolutions import choose_images
 from .distributions import EpsilonGreedy
-from .features import encode
+from .features import Scaling
 from .network_config import MAX_COUNT, NetworkConfig
-from .networks import dense, hidden_features, layered
-from .policy import Policy, PolicyParams, Scaling
+from .networks import Body, Inputs
+from .policy import Policy, PolicyParams
+from .recurrence import Recall, replay_paths
 from .samples import Samples, find_samples, flatten_steps, fold_chunks, gather, map_samples
 
 # What an adopted normaliser counts as having seen. Were it to move quickly, so would the policy that came with it.
@@ -38,6 +39,16 @@ class ActorCriticConfig(NetworkConfig):
     )
     observation_clip: float | None = setting(None, "Clip network inputs to this size.", above=0)
     layout: Literal["packed", "padded"] = setting("packed", "How paths are laid out in a batch.")
+    memory_size: int = setting(0, "Units of a GRU after the hidden layers; 0 for none.", least=0, most=2**12)
+    memory_window: int = setting(16, "Consecutive steps that a GRU's gradient runs through.", least=1, most=2**16)
+
+    def check(self) -> None:
+        for name in ("batch_size", "critic_batch_size") if self.memory_size else ():
+            if (size := getattr(self, name, None)) and size % self.memory_window:
+                raise InputError(
+                    f"agent.{name}={size} is not a whole number of windows; make it a multiple of "
+                    f"agent.memory_window={self.memory_window}"
+                )
 
 
 class Normalizer(NamedTuple):
@@ -45,6 +56,14 @@ class Normalizer(NamedTuple):
 
     moments: Moments
     states_seen: Array
+
+
+class Recalled(NamedTuple):
+    """Observations `[N, ...]`, the `memory` that the "actor" or the "critic" had before each, and which are `first`."""
+
+    observations: Tree
+    memory: dict[str, Array]
+    first: Array
 
 
 class Steps(NamedTuple):
@@ -69,7 +88,7 @@ class ActorCritic:
     """
 
     def __init__(self, config: ActorCriticConfig, spaces: Spaces, shared: bool = False) -> None:
-        images = choose_images(spaces.observation, config.force_mlp)
+        images = config.images_for(spaces)
         if images == "scaled" and config.normalize_observations:
             images = "raw"
         self.policy = Policy(
@@ -79,15 +98,18 @@ class ActorCritic:
             config.actor_init_output_scale,
             config.observation_clip,
             images,
+            memory_size=config.memory_size,
+            own_network=config.network,
         )
         assert not isinstance(self.policy.distribution, EpsilonGreedy)
         self.distribution = self.policy.distribution
-        shapes = self.policy.kernel_shapes(1)
-        self._critic = layered(shapes[-1:] if shared else shapes, self.policy.nonlinearity)
-        self.chunk = 64 if images == "cnn" else 512  # samples to evaluate at a time
+        self._body = body = self.policy.body
+        self._critic = (Body([], body.activation, body.head_shape(1)[0]) if shared else body).network(1)
+        self.chunk = 64 if self.policy.convolves else 512  # samples to evaluate at a time
+        self.window = config.memory_window if config.memory_size else 1  # consecutive samples in a minibatch
         self._shared, self._learn_std = shared, config.learn_std
         self._normalize, self._normalizer_samples = (
-            config.normalize_observations and images == "raw",
+            config.normalize_observations and self.policy.features.vector_space is not None,
             config.normalizer_samples,
         )
 
@@ -110,22 +132,52 @@ class ActorCritic:
     def log_std(self, actor: Tree) -> Array:
         return actor["log_std"] if self._learn_std else jax.lax.stop_gradient(actor["log_std"])
 
-    def outputs(self, actor: Tree, inputs: Array) -> Array:
-        """Logits or means `[N, size]`."""
-        return self.policy.network.apply(actor["network"], inputs)
+    def inputs(self, scaling: Scaling | None, observations: Tree, window: int = 1) -> Any:
+        """For the three methods below. `Recalled` observations lie end to end in windows of `window` steps."""
+        if not isinstance(observations, Recalled):
+            return self.policy.inputs(scaling, observations)
+        recall = Recall(observations.memory, observations.first, window)
+        return self.policy.inputs(scaling, observations.observations, recall)
 
-    def values(self, params: Tree, inputs: Array) -> Array:
+    def outputs(self, actor: Tree, inputs: Any) -> Array:
+        """Logits or means `[N, size]`."""
+        return self.policy.network.apply(actor["network"], _with_memory_of("actor", inputs))
+
+    def values(self, params: Tree, inputs: Any) -> Array:
         """`[N]`, in the critic's own units."""
         if self._shared:
             return self.outputs_and_values(params, inputs)[1]
-        return self._critic.apply(params["critic"], inputs)[:, 0]
+        return self._critic.apply(params["critic"], _with_memory_of("critic", inputs))[:, 0]
 
-    def outputs_and_values(self, params: Tree, inputs: Array) -> tuple[Array, Array]:
+    def outputs_and_values(self, params: Tree, inputs: Any) -> tuple[Array, Array]:
         if not self._shared:
             return self.outputs(params["actor"], inputs), self.values(params, inputs)
         layers = params["actor"]["network"]
-        hidden = hidden_features(layers, inputs, self.policy.nonlinearity)
-        return dense(layers[-1], hidden), self._critic.apply(params["critic"], hidden)[:, 0]
+        hidden = self._body.hidden(layers, _with_memory_of("actor", inputs))
+        return self.policy.head(layers, hidden, inputs), self._critic.apply(params["critic"], hidden)[:, 0]
+
+    def recalled(self, params: Tree, scaling: Scaling | None, steps: Steps, *networks: str) -> Steps:
+        """`steps`, whose flat observations come with what these recurrent `networks` now remember before each.
+
+        The batch must hold whole paths. With no GRU, `steps` is returned as it is.
+        """
+        if not self.policy.memory_size:
+            return steps
+        batch, flat = steps.batch, flatten_steps(steps.batch)
+        ends = (batch.terminated != 0) | (batch.truncated != 0)
+        first = jnp.concatenate([jnp.ones_like(ends[:, :1]), ends[:, :-1]], axis=1)
+        before, after = {}, {}
+        for name in {"actor"} if self._shared else networks:
+            layers = params["actor"]["network"] if name == "actor" else params["critic"]
+
+            def embed(observations: Tree, layers: Tree = layers) -> Array:
+                return self._body.embed(layers, self.policy.values(scaling, observations))
+
+            after[name] = flatten_steps(replay_paths(layers[-2], embed, batch.observations, first, batch.mask))
+            before[name] = jnp.where(first.reshape(-1, 1), 0, jnp.roll(after[name], 1, axis=0))
+        observations = Recalled(flat.observations, before, first.reshape(-1))
+        finals = Recalled(flat.final_observations, after, jnp.zeros(first.size, bool))
+        return steps._replace(flat=flat._replace(observations=observations, final_observations=finals))
 
     def init_normalizer(self) -> Normalizer:
         ranges = self.policy.ranges
@@ -153,7 +205,7 @@ class ActorCritic:
             new_steps = jnp.where(normalizer.states_seen < limit, new_steps, 0)
 
         def add(seen: Normalizer, positions: Array, real: Array) -> Normalizer:
-            features = encode(self.policy.spaces.observation, gather(flat.observations, positions))
+            features = self.policy.features.vector(self.policy.seen(gather(flat.observations, positions)))
             finals = real & gather((flat.terminated != 0) | (flat.truncated != 0), positions)
             states = jnp.minimum(seen.states_seen + real.sum() + finals.sum(), limit).astype(jnp.int32)
             return Normalizer(update_moments(seen.moments, features, real), states)
@@ -169,7 +221,7 @@ class ActorCritic:
         """TD(lambda) returns and values, each `[B * T]`, in real units: the critic's output times `value_scale`."""
 
         def value_of(observations: Tree) -> Array:
-            return value_scale * self.values(params, self.policy.inputs(scaling, observations))
+            return value_scale * self.values(params, self.inputs(scaling, observations))
 
         batch, shape = steps.batch, steps.batch.mask.shape
         values = map_samples(value_of, steps.flat.observations, steps.samples, self.chunk)
@@ -185,6 +237,12 @@ class ActorCritic:
             final_values=final_values.reshape(shape),
         )
         return returns.reshape(-1), values
+
+
+def _with_memory_of(network: str, inputs: Any) -> Any:
+    if (recall := Inputs.of(inputs).recall) is None:
+        return inputs
+    return inputs._replace(recall=recall._replace(memory=recall.memory[network]))
 
 
 def explained_variance(returns: Array, values: Array, mask: Array) -> Array:

@@ -25,9 +25,10 @@ from .actor_critic import (
 )
 from .algorithm import Algorithm, Paths, Progress, Update
 from .descent import Metrics, Optimizer, OptimizerName, descend
+from .distributions import RULED_OUT
+from .features import Scaling
 from .network_config import MAX_COUNT
 from .networks import Activation
-from .policy import Scaling
 from .samples import ceil_divide
 from .shuffle import next_seeds
 
@@ -70,6 +71,7 @@ class AwrConfig(ActorCriticConfig):
         return "behavior_cloning" if self.behavior_cloning else None
 
     def check(self) -> None:
+        super().check()
         steps = max(self.actor_steps, self.critic_steps)
         if steps * self.collect_steps > MAX_COUNT:
             raise InputError(
@@ -133,6 +135,8 @@ def actor_loss(
     log_probs = distribution.log_prob(outputs, log_std, actions)
     require_same_shape(log_probs, weights)
     entropy = distribution.entropy(outputs, log_std)
+    if model.policy.masked:
+        outputs = jnp.where(outputs > RULED_OUT, outputs, 0)
     loss = (
         -config.actor_loss_weight * (weights * log_probs).mean()
         - config.entropy_bonus * entropy
@@ -171,13 +175,14 @@ class _Minibatch(NamedTuple):
 def _critic_objective(
     model: ActorCritic, scaling: Scaling | None, critic: Tree, data: _Minibatch
 ) -> tuple[Array, Metrics]:
-    return critic_loss(model.values({"critic": critic}, model.policy.inputs(scaling, data.observations)), data.targets)
+    inputs = model.inputs(scaling, data.observations, model.window)
+    return critic_loss(model.values({"critic": critic}, inputs), data.targets)
 
 
 def _actor_objective(
     model: ActorCritic, config: AwrConfig, scaling: Scaling | None, actor: Tree, data: _Minibatch
 ) -> tuple[Array, Metrics]:
-    inputs = model.policy.inputs(scaling, data.observations)
+    inputs = model.inputs(scaling, data.observations, model.window)
     return actor_loss(model, config, actor, inputs, data.actions, data.weights)
 
 
@@ -192,7 +197,7 @@ def _unified_objective(
 def update(model: ActorCritic, config: AwrConfig, state: AwrState, batch: PathBatch, progress: Progress) -> Update:
     """One epoch on the whole buffer: fit the critic, weigh the samples with it, then fit the actor."""
     steps = Steps.of(batch)
-    flat, params, optimizers = steps.flat, dict(state.params), dict(state.optimizers)
+    params, optimizers = dict(state.params), dict(state.optimizers)
     key, (critic_seed, actor_seed) = next_seeds(state.key, 2)
     scaling, normalizer = model.observe(state.normalizer, steps, progress.new_steps)
     actor_optimizer, critic_optimizer = _optimizers(config, progress)
@@ -209,8 +214,11 @@ def update(model: ActorCritic, config: AwrConfig, state: AwrState, batch: PathBa
         steps=critic_steps,
         batch_size=config.critic_batch_size or config.batch_size,
         seed=critic_seed,
+        window=model.window,
     )
 
+    steps = model.recalled(params, scaling, steps, "critic", *["actor"] * config.unified_loss)
+    flat = steps.flat
     returns, values = model.value_targets(params, scaling, steps, value_scale, config.gamma, config.td_lambda)
     metrics = {"train/explained_variance": explained_variance(returns, values, flat.mask)}
     if config.unified_loss:
@@ -232,6 +240,7 @@ def update(model: ActorCritic, config: AwrConfig, state: AwrState, batch: PathBa
         optimizers["critic"],
         data=_Minibatch(flat.observations, returns / value_scale),
     )
+    steps = model.recalled(params, scaling, steps, "critic", "actor")
     returns, values = model.value_targets(params, scaling, steps, value_scale, config.gamma, config.td_lambda)
     weights, weight_metrics = sample_weights(config, returns - values, flat.mask, offline)
     params["actor"], optimizers["actor"], actor_metrics = descend(
@@ -239,11 +248,12 @@ def update(model: ActorCritic, config: AwrConfig, state: AwrState, batch: PathBa
         params["actor"],
         actor_optimizer,
         optimizers["actor"],
-        data=_Minibatch(flat.observations, actions=flat.actions, weights=weights),
+        data=_Minibatch(steps.flat.observations, actions=flat.actions, weights=weights),
         samples=steps.samples,
         steps=actor_steps,
         batch_size=config.batch_size,
         seed=actor_seed,
+        window=model.window,
     )
     metrics |= critic_metrics | weight_metrics | actor_metrics | {"train/gradient_steps": critic_steps + actor_steps}
     return Update(AwrState(params, optimizers, normalizer, key), metrics)

@@ -20,7 +20,7 @@ from .evaluation import episode_metrics, run_episodes
 from .host_batches import BatchLearner
 from .host_driver import make_learner
 from .keywords import keywords_in_errors
-from .policy import TrainedPolicy
+from .trained_policy import TrainedPolicy
 
 __all__ = ["AwrTrainer"]
 

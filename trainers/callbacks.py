@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..utils.errors import InputError
-from .policy import TrainedPolicy
+from .trained_policy import TrainedPolicy
 
 __all__ = ["Report"]
 

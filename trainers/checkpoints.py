@@ -6,7 +6,7 @@ from typing import Any, Literal
 from ..utils.errors import InputError
 from ..utils.files import Format, PathLike
 from ..utils.tree_files import load_tree, save_tree
-from .policy import TrainedPolicy
+from .trained_policy import TrainedPolicy
 
 FILE_FORMAT = Format("pathrl checkpoint", 1)
 

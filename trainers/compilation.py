@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -33,8 +32,7 @@ _CPU_EFFORTS: dict[Effort, dict[str, Any]] = {
 
 def device_for_host(name: str, policy: Policy) -> str:
     """The device setting for host environments, where "auto" keeps a small policy on the CPU."""
-    weights = sum(map(math.prod, policy.kernel_shapes()))
-    return "cpu" if name == "auto" and weights < _SMALL_POLICY and policy.images != "cnn" else name
+    return "cpu" if name == "auto" and not policy.convolves and policy.weight_count < _SMALL_POLICY else name
 
 
 def choose_devices(name: str) -> list[Any]:
@@ -63,7 +61,7 @@ def use_cores_as_devices() -> None:
 
 def acts_with_numpy(device: Any, policy: Policy) -> bool:
     """A policy that is worth an accelerator acts there too, and convolutions are worth a jitted call."""
-    return device.platform == "cpu" and policy.images != "cnn"
+    return device.platform == "cpu" and not policy.convolves and policy.own_network is None
 
 
 def enable_compilation_cache() -> None:

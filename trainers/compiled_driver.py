@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..envs.masks import no_action_allowed
 from ..replay.collector import non_finite_step
 from ..replay.device_collector import FAULTS, Tally
 from ..utils.errors import InputError, RunError
@@ -22,7 +23,8 @@ from .compiled_training import MOST_ROWS, Chunk, CompiledTraining, Records, Trai
 from .driver import Advance, Goal, Row, diverged, saved_learner
 from .evaluation import episode_metrics
 from .placement import Placement
-from .policy import PolicyParams, TrainedPolicy
+from .policy import PolicyParams
+from .trained_policy import TrainedPolicy
 from .warm_start import started_from
 
 # Long enough to hide the cost of a call, and short enough for a progress bar and for Ctrl-C.
@@ -138,7 +140,11 @@ class CompiledLearner:
         for tally, metrics, finite, updates in records.of_run(self._index, count):
             self.steps += tally.steps
             if fault := FAULTS[tally.fault.kind]:
-                return Advance(rows, non_finite_step(fault, tally.fault.env, tally.fault.step, f"by step {self.steps}"))
+                (_, env, step), when = tally.fault, f"by step {self.steps}"
+                if fault == "mask":
+                    where = f"in environment {env} at step {step} of its episode ({when} of the run)"
+                    return Advance(rows, no_action_allowed(where))
+                return Advance(rows, non_finite_step(fault, env, step, when))
             if not finite:
                 broken = [name for name, value in metrics.items() if not math.isfinite(value)]
                 return Advance(rows, diverged(self.updates + updates, self.steps, broken))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..envs.masks import allows_an_action, no_action_allowed
 from ..envs.pure import CompiledEnv
 from ..replay.collector import Episode
 from ..replay.device_collector import finite_rows
@@ -19,19 +20,21 @@ from ..utils.trees import Tree
 from .compilation import choose_devices, compile_in_background, enable_compilation_cache
 from .evaluation import MAX_UNLIMITED_STEPS, non_finite_in_evaluation, warn_of_cut_episode
 from .placement import Placement
-from .policy import Policy, PolicyParams, TrainedPolicy
+from .policy import Policy, PolicyParams
+from .trained_policy import TrainedPolicy
 
 _MOST_AT_ONCE = 256
 
 
 class _Played(NamedTuple):
-    """`[episodes]` each. An episode stops at its first non-finite observation."""
+    """`[episodes]` each. An episode stops at its first non-finite observation, or if it is `stuck` with no action."""
 
     returns: Array
     lengths: Array
     info: dict[str, Array]
     ended: Array
     finite: Array
+    stuck: Array
 
 
 class CompiledEvaluator:
@@ -65,22 +68,27 @@ class CompiledEvaluator:
         state, observations = jax.vmap(env.reset)(keys)
 
         def one_step(carry: Tree) -> Tree:
-            step, state, observations, played = carry
-            actions = self._policy.act(params, observations)[0]
+            step, state, observations, played, memory = carry
+            actions, memory = self._policy.act(params, observations, None, memory)
             # The inverted key keeps these apart from whatever `reset` derives from its own.
             step_keys = jax.vmap(jax.random.fold_in, (0, None))(~keys, step)
             outcome = jax.vmap(env.step)(step_keys, state, actions, played.lengths)
             ended, finite = outcome.terminated | outcome.truncated, finite_rows(outcome.observation, 1)
-            after = _Played(played.returns + outcome.reward, played.lengths + 1, outcome.info, ended, finite)
-            return step + 1, outcome.state, outcome.observation, tree_where(playing(played), after, played)
+            totals = played.returns + outcome.reward, played.lengths + 1, outcome.info
+            after = _Played(*totals, ended, finite, stuck(outcome.observation) & ~ended)
+            return step + 1, outcome.state, outcome.observation, tree_where(playing(played), after, played), memory
+
+        def stuck(observations: Tree) -> Array:
+            return ~allows_an_action(env.spaces, observations) if self._policy.masked else jnp.zeros(len(keys), bool)
 
         def playing(played: _Played) -> Array:
-            return played.finite & ~played.ended & (played.lengths < limit)
+            return played.finite & ~played.ended & ~played.stuck & (played.lengths < limit)
 
         zeros = jnp.zeros(len(keys), jnp.float32)
         info = dict.fromkeys(env.info_names, zeros)
-        played = _Played(zeros, zeros.astype(jnp.int32), info, zeros.astype(bool), finite_rows(observations, 1))
-        start = jnp.int32(0), state, observations, played
+        flags = zeros.astype(bool), finite_rows(observations, 1), stuck(observations)
+        played = _Played(zeros, zeros.astype(jnp.int32), info, *flags)
+        start = jnp.int32(0), state, observations, played, self._policy.blank_memory(len(keys))
         return jax.lax.while_loop(lambda carry: self._placement.any_run(playing(carry[3]).any()), one_step, start)[3]
 
 
@@ -100,6 +108,8 @@ def run_compiled_episodes(
 def _episodes(played: _Played) -> list[Episode] | RunError:
     if not played.finite.all():
         return non_finite_in_evaluation("observation", int(played.lengths[~played.finite].min()))
+    if played.stuck.any():
+        return no_action_allowed(f"at step {played.lengths[played.stuck].min()} of an evaluation episode")
     if not np.isfinite(played.returns).all():
         return non_finite_in_evaluation("reward")
     if not played.ended.all():

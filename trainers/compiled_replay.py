@@ -1,5 +1,6 @@
 """Rounds of a few steps and a few updates on a transition ring, as one pure loop."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -100,9 +101,7 @@ class CompiledReplay(DeviceCollector):
         return carry.learner, state, carry.tallies.total(), self._steps.row(carry.sums, updates), updates
 
     def _collect(self, config: AgentConfig, carry: _Carry, drawn: Drawn, fraction: Array, active: Array) -> _Carry:
-        def act(observations: Tree, noise: Array) -> Array:
-            return self._algorithm.act(carry.learner, observations, noise)[0]
-
+        act = functools.partial(self._algorithm.act, carry.learner)
         lanes, steps, tallies = self.take_steps(carry.lanes, drawn, act)
         alpha = self._replay.sampling(config, fraction).alpha
         ring = device_transitions.add(carry.ring, steps._replace(mask=None), alpha, active)

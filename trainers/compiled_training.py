@@ -143,9 +143,7 @@ class CompiledTraining:
             )
         else:
             act = functools.partial(self.algorithm.act, state.learner)
-            collector, batch, new_steps, tally = self.collector.collect(
-                state.collector, lambda observations, noise: act(observations, noise)[0], active, placement.any_run
-            )
+            collector, batch, new_steps, tally = self.collector.collect(state.collector, act, active, placement.any_run)
             progress, updates = Progress(new_steps, chunk.fraction(taken)), jnp.int32(1)
             learner, metrics, _ = self.algorithm.update(config, state.learner, batch, progress)
             learner = tree_where(active, learner, state.learner)
@@ -156,7 +154,7 @@ class CompiledTraining:
         """A generous guess at the working memory: a few copies of the state and the batch, and the activations."""
         spaces, collector = self.env.spaces, self.collector
         observation = tree_bytes(spaces.blank_observations())
-        step = 2 * observation + tree_bytes(spaces.coding.blank()) + 64
+        step = 2 * observation + tree_bytes(spaces.coding.blank()) + 64 + 16 * self.algorithm.policy.memory_size
         rows = max(getattr(self.blank_config, "batch_size", collector.batch_steps), 512)
         activations = (
             4 * rows * (len(self.algorithm.policy.ranges.centre) + 6 * self.algorithm.policy.activations_per_sample)
@@ -175,6 +173,7 @@ def _make_collector(
         collector = DevicePathCollector(env, num_envs, draw_noise, **store.collector_settings)
     else:
         collector = CompiledReplay(config, algorithm, store, env, num_envs)
+    collector.blank_memory = algorithm.policy.blank_memory(num_envs)
     if collector.most_steps > _MOST_CHUNK_STEPS:
         raise InputError(
             f"an update could take {collector.most_steps} steps, above the limit of {_MOST_CHUNK_STEPS}; "

@@ -5,11 +5,12 @@ from typing import Any, Literal, TypeAlias
 import jax
 import numpy as np
 
-from ..envs.spaces import ArraySpace
+from ..envs.array_spaces import ArraySpace, space_leaves
 from ..utils.arrays import Array, namespace, on_accelerator
 
-Images: TypeAlias = Literal["raw", "scaled", "cnn"]
-"""How a network sees an observation: as it is, scaled to [0, 1], or scaled and through the convolutions."""
+Images: TypeAlias = Literal["raw", "scaled", "cnn", "towers", "own"]
+"""How a network sees images: as numbers like any other; scaled to [0, 1]; scaled and through the convolutions; the same
+for each that is part of a nested observation; or scaled, in the user's own network."""
 
 DENSE_WIDTH = 512
 
@@ -17,11 +18,19 @@ STRIDES, _FILTERS = {8: 4, 4: 2, 3: 1}, (32, 64, 64)  # strides by kernel size
 _LEAST_SIDE = 36
 
 
+def is_image(space: ArraySpace) -> bool:
+    return not space.discrete and space.dtype == np.uint8 and len(space.shape) == 3
+
+
+def fits_cnn(space: ArraySpace) -> bool:
+    return is_image(space) and min(channels_last(space.low[None]).shape[1:3]) >= _LEAST_SIDE
+
+
 def choose_images(space: Any, force_mlp: bool) -> Images:
-    """An image is a uint8 Box of rank 3. One too small for the convolutions is only scaled."""
-    if not isinstance(space, ArraySpace) or space.discrete or space.dtype != np.uint8 or len(space.shape) != 3:
-        return "raw"
-    return "scaled" if force_mlp or min(channels_last(space.low[None]).shape[1:3]) < _LEAST_SIDE else "cnn"
+    """A lone image that is too small for the convolutions is only scaled."""
+    if not isinstance(space, ArraySpace):
+        return "towers" if not force_mlp and any(map(fits_cnn, space_leaves(space))) else "raw"
+    return "raw" if not is_image(space) else "cnn" if fits_cnn(space) and not force_mlp else "scaled"
 
 
 def channels_last(images: Array) -> Array:
@@ -38,6 +47,10 @@ def cnn_shapes(space: ArraySpace) -> list[tuple[int, ...]]:
         shapes.append((height, width, size, size, channels, filters))
         channels = filters
     return [*shapes, (height * width * channels, DENSE_WIDTH)]
+
+
+def cnn_kernels(space: ArraySpace) -> list[tuple[int, ...]]:
+    return [shape[-4:] for shape in cnn_shapes(space)]
 
 
 def convolve(layer: dict[str, Array], images: Array) -> Array:

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from ..utils.arrays import Array
 from ..utils.trees import Tree
 from .samples import Samples, ceil_divide, gather
-from .shuffle import minibatch_numbers
+from .shuffle import minibatch_windows
 
 Metrics: TypeAlias = dict[str, Array]
 Loss: TypeAlias = Callable[[Tree, Tree], tuple[Array, Metrics]]
@@ -87,11 +87,12 @@ def descend(
     steps: Array,
     batch_size: int,
     seed: Array,
+    window: int = 1,
 ) -> tuple[Tree, Tree, Metrics]:
     """Takes `steps` steps on `loss(params, minibatch)`, with minibatches drawn from the samples of `data [n, ...]`.
 
     Returns the parameters, the optimiser's state and the loss's metrics averaged over the steps. `steps` may be
-    traced, and the program's size does not depend on it.
+    traced, and the program's size does not depend on it. A minibatch is made of runs of `window` consecutive samples.
     """
     flat_params, unravel = ravel_pytree(params)
     # Jitted so that finding the metrics' names does not trace the loss a second time.
@@ -102,7 +103,7 @@ def descend(
 
     def run_block(block: Array, carry: Tree) -> Tree:
         numbers = block * block_size + jnp.arange(block_size, dtype=jnp.int32)
-        positions = gather(samples.positions, minibatch_numbers(seed, numbers, batch_size, samples.count))
+        positions = gather(samples.positions, minibatch_windows(seed, numbers, batch_size, samples.count, window))
 
         def run_step(index: Array, carry: Tree) -> Tree:
             flat_params, state, totals = carry

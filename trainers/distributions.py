@@ -1,6 +1,7 @@
 """Action distributions. `outputs [N, size]` come from the actor; sampling runs on NumPy arrays too."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import TypeAlias
@@ -9,10 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..envs.spaces import ArraySpace
+from ..envs.actions import ActionCoding
 from ..utils.arrays import Array, namespace
+from ..utils.errors import InputError
 
 _INFINITY = np.array(np.inf, np.float32)
+# Finite, so that a probability of 0 times its logarithm is 0.
+RULED_OUT = np.array(-1e30, np.float32)
+MOST_JOINT_ACTIONS = 4096
 
 NoiseSource = np.random.Generator | jax.Array
 """A NumPy generator on the host, or a key under `jit`."""
@@ -51,6 +56,9 @@ class Categorical:
     def bound_loss(self, outputs: Array) -> Array:
         return 0.0
 
+    def ruled_out(self, outputs: Array, mask: Array) -> Array:
+        return namespace(outputs, mask).where(mask, outputs, RULED_OUT)
+
 
 @dataclasses.dataclass(frozen=True)
 class Gaussian:
@@ -87,37 +95,161 @@ class Gaussian:
         outside = jnp.maximum(jnp.abs(outputs) - 1, 0) * np.array([self.bounded], np.float32)
         return 0.5 * (outside**2).sum(-1).mean()
 
+    def ruled_out(self, outputs: Array, mask: Array) -> Array:
+        return outputs
+
+
+@dataclasses.dataclass(frozen=True)
+class Factored:
+    """Independent choices with `counts` options each, and then a Gaussian's `numbers` if there are any.
+
+    The outputs, the noise and the actions all have the choices' part first.
+    """
+
+    counts: tuple[int, ...]
+    numbers: Gaussian | None
+
+    @property
+    def size(self) -> int:
+        return sum(self.counts) + (self.numbers.size if self.numbers else 0)
+
+    def init_log_std(self, std: Array) -> Array:
+        return self.numbers and self.numbers.init_log_std(std)
+
+    def draw_noise(self, source: NoiseSource, shape: tuple[int, ...]) -> Array:
+        gumbel = Categorical(sum(self.counts)).draw_noise(source, shape)
+        if self.numbers is None:
+            return gumbel
+        normal = self.numbers.draw_noise(source if isinstance(source, np.random.Generator) else _other(source), shape)
+        return namespace(gumbel).concatenate([gumbel, normal], axis=-1)
+
+    def sampler(self, log_std: Array) -> Sample:
+        sample_numbers, options = self.numbers and self.numbers.sampler(log_std), sum(self.counts)
+
+        def sample(outputs: Array, noise: Array) -> Array:
+            choices = self._logits(outputs if noise is None else outputs + noise).argmax(-1)
+            if not sample_numbers:
+                return choices.astype(np.int32)
+            numbers = sample_numbers(outputs[:, options:], None if noise is None else noise[:, options:])
+            return namespace(numbers).concatenate([choices.astype(np.float32), numbers], axis=1)
+
+        return sample
+
+    def log_prob(self, outputs: Array, log_std: Array, actions: Array) -> Array:
+        choices, log_probs = len(self.counts), jax.nn.log_softmax(self._logits(outputs))
+        taken = actions[:, :choices, None] == jnp.arange(max(self.counts))[None, None]
+        total = jnp.where(taken, log_probs, 0).sum((1, 2))
+        return (
+            total + self.numbers.log_prob(self._means(outputs), log_std, actions[:, choices:])
+            if self.numbers
+            else total
+        )
+
+    def entropy(self, outputs: Array, log_std: Array) -> Array:
+        log_probs = jax.nn.log_softmax(self._logits(outputs))
+        total = -(jnp.exp(log_probs) * log_probs).sum((1, 2)).mean()
+        return total + self.numbers.entropy(self._means(outputs), log_std) if self.numbers else total
+
+    def bound_loss(self, outputs: Array) -> Array:
+        return self.numbers.bound_loss(self._means(outputs)) if self.numbers else 0.0
+
+    def ruled_out(self, outputs: Array, mask: Array) -> Array:
+        xp = namespace(outputs, mask)
+        allowed = xp.pad(mask, [(0, 0), (0, self.size - mask.shape[1])], constant_values=True) if self.numbers else mask
+        return xp.where(allowed, outputs, RULED_OUT)
+
+    def _means(self, outputs: Array) -> Array:
+        return outputs[:, sum(self.counts) :]
+
+    def _logits(self, outputs: Array) -> Array:
+        """`[N, choices, most options]`. Shorter choices are filled up with options that are ruled out."""
+        if len(set(self.counts)) == 1:
+            return outputs[:, : sum(self.counts)].reshape(len(outputs), len(self.counts), -1)
+        places, real = self._layout
+        return namespace(outputs).where(real[None], outputs[:, places], RULED_OUT)
+
+    @functools.cached_property
+    def _layout(self) -> tuple[np.ndarray, np.ndarray]:
+        counts, options = np.array(self.counts)[:, None], np.arange(max(self.counts))[None]
+        return np.cumsum(counts, axis=0) - counts + np.minimum(options, counts - 1), options < counts
+
+
+def _other(key: Array) -> Array:
+    return jax.random.fold_in(key, 1)
+
 
 @dataclasses.dataclass(frozen=True)
 class EpsilonGreedy:
-    """`outputs` are action values. The noise `[N, size]` is 1, but for one action at random, where it is a coin.
+    """`outputs` are the values of every combination of choices with `counts` options. A `single` one is not a row.
 
-    That action is taken if the coin is below the rate of exploration.
+    The noise `[N, size]` is 1, but for one action at random, where it is a coin. That action is taken if the coin is
+    below the rate of exploration. If `masked`, the noise is a coin and then a random rank for each action, so that the
+    one that is explored is as likely to be any that is allowed.
     """
 
-    size: int
+    counts: tuple[int, ...]
+    single: bool = True
+    masked: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.counts)
+
+    @functools.cached_property
+    def combinations(self) -> np.ndarray:
+        """`[size, choices]`: the options that each output stands for."""
+        return np.indices(self.counts, np.int32).reshape(len(self.counts), -1).T
+
+    def output_of(self, actions: Array) -> Array:
+        """Which output `[N]` stands for each action."""
+        strides = np.array([[math.prod(self.counts[k + 1 :]) for k in range(len(self.counts))]], np.int32)
+        return actions if self.single else (actions * strides).sum(axis=1)
 
     def draw_noise(self, source: NoiseSource, shape: tuple[int, ...]) -> Array:
+        width = 1 + self.size if self.masked else 2
         if isinstance(source, np.random.Generator):
-            uniform: Array = source.random((*shape, 2), np.float32)
+            uniform: Array = source.random((*shape, width), np.float32)
         else:
-            uniform = jax.random.uniform(source, (*shape, 2), jnp.float32)
+            uniform = jax.random.uniform(source, (*shape, width), jnp.float32)
+        if self.masked:
+            return uniform
         chosen = (uniform[..., :1] * self.size).astype(np.int32) == np.arange(self.size).reshape(*[1] * len(shape), -1)
         return namespace(uniform).where(chosen, uniform[..., 1:], np.float32(1))
 
     def sampler(self, explore_rate: Array) -> Sample:
         def sample(outputs: Array, noise: Array) -> Array:
-            if noise is not None:
-                outputs = namespace(outputs).where(noise < explore_rate, _INFINITY, outputs)
-            return outputs.argmax(-1)
+            xp = namespace(outputs)
+            if noise is not None and self.masked:
+                outputs = xp.where((noise[:, :1] < explore_rate) & (outputs > RULED_OUT), noise[:, 1:], outputs)
+            elif noise is not None:
+                outputs = xp.where(noise < explore_rate, _INFINITY, outputs)
+            return outputs.argmax(-1) if self.single else xp.asarray(self.combinations)[outputs.argmax(-1)]
 
         return sample
 
+    def ruled_out(self, outputs: Array, mask: Array) -> Array:
+        """A final observation may allow nothing, and its value is then that of the best action of all."""
+        if not self.single:
+            mask = mask[:, self.combinations + np.cumsum((0, *self.counts[:-1]))[None]].all(axis=2)
+        return namespace(outputs, mask).where(mask | ~mask.any(axis=1, keepdims=True), outputs, RULED_OUT)
 
-Distribution: TypeAlias = Categorical | Gaussian | EpsilonGreedy
+
+Distribution: TypeAlias = Categorical | Gaussian | Factored | EpsilonGreedy
 
 
-def distribution_for(space: ArraySpace, greedy: bool = False) -> Distribution:
-    if space.discrete:
-        return (EpsilonGreedy if greedy else Categorical)(int(space.choices[0]))
-    return Gaussian(tuple(space.bounded.reshape(-1).tolist()))
+def distribution_for(coding: ActionCoding, greedy: bool = False, masked: bool = False) -> Distribution:
+    if greedy:
+        if coding.numbers:
+            raise InputError(f"DQN needs Discrete actions, and these are {coding.space}; use PPO or AWR")
+        if not coding.single and math.prod(coding.counts) > MOST_JOINT_ACTIONS:
+            raise InputError(
+                f"DQN has an output for every combination of choices, and {coding.space} has over "
+                f"{MOST_JOINT_ACTIONS}; use PPO or AWR"
+            )
+        return EpsilonGreedy(coding.counts, coding.single, masked)
+    numbers = Gaussian(tuple(coding.bounded.tolist()))
+    if not coding.counts:
+        return numbers
+    return (
+        Categorical(*coding.counts) if coding.single else Factored(coding.counts, numbers if coding.numbers else None)
+    )

@@ -3,11 +3,11 @@
 import dataclasses
 import functools
 import itertools
-import math
 from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ..envs.spaces import Spaces
 from ..replay.frame_stacks import MOST_FRAMES
@@ -15,15 +15,16 @@ from ..replay.windows import TransitionBatch
 from ..utils.arrays import Array
 from ..utils.errors import InputError
 from ..utils.schedules import Ramp, ramp
+from ..utils.seeding import BLANK_KEY
 from ..utils.settings import setting
 from ..utils.trees import Tree
 from .actor_critic import require_same_shape
 from .algorithm import Algorithm, Progress, Replay, Sampling, Update
-from .convolutions import choose_images
-from .features import byte_scales
+from .distributions import EpsilonGreedy
+from .features import Scaling, byte_scales
 from .network_config import MAX_COUNT, NetworkConfig
-from .networks import Activation, layered
-from .policy import Policy, PolicyParams, Scaling
+from .networks import Activation
+from .policy import Policy, PolicyParams
 
 __all__ = ["DqnConfig"]
 
@@ -92,28 +93,34 @@ class QNetwork:
     """
 
     def __init__(self, config: DqnConfig, spaces: Spaces) -> None:
-        if not spaces.action.discrete:
-            raise InputError(f"DQN needs Discrete actions, and these are {spaces.action}; use PPO or AWR")
-        images = choose_images(spaces.observation, config.force_mlp)
-        self.policy = Policy(spaces, config.hidden_sizes, config.activation, None, None, images, greedy=True)
-        # There is no normaliser, whose drift would move the targets. Bytes are too large to go in as they are.
-        scales = byte_scales(spaces.observation)[None]
-        self._scaling = Scaling(0 * scales, scales) if images == "raw" and (scales > 1).any() else None
-        self._dueling = config.dueling
-        self._shapes = self.policy.kernel_shapes() + self.policy.kernel_shapes(1)[-1:] * config.dueling
-        ends = itertools.accumulate(
-            (size for shape in self._shapes for size in (shape[-1], math.prod(shape))), initial=0
+        self.policy = policy = Policy(
+            spaces,
+            config.hidden_sizes,
+            config.activation,
+            None,
+            None,
+            config.images_for(spaces),
+            greedy=True,
+            own_network=config.network,
         )
-        parts = list(itertools.starmap(slice, itertools.pairwise(ends)))
-        self._layout = list(zip(parts[::2], parts[1::2], self._shapes, strict=True))
+        assert isinstance(policy.distribution, EpsilonGreedy)
+        self.distribution = policy.distribution
+        # There is no normaliser, whose drift would move the targets. Bytes are too large to go in as they are.
+        scales = byte_scales(policy.features.vector_space)[None] if policy.features.vector_space else np.ones(0)
+        self._scaling = Scaling(0 * scales, scales) if (scales > 1).any() else None
+        self._dueling = config.dueling
+        self._heads = [policy.body.head_shape(outputs) for outputs in [policy.distribution.size] + [1] * config.dueling]
+        like = jax.eval_shape(lambda key: policy.body.init(key, self._heads), BLANK_KEY)
+        leaves, self._layout = jax.tree.flatten(like)
+        ends = itertools.accumulate((leaf.size for leaf in leaves), initial=0)
+        self._parts = [(slice(*span), leaf.shape) for span, leaf in zip(itertools.pairwise(ends), leaves, strict=True)]
 
     def init_params(self, key: Array) -> Array:
-        layers = layered(self._shapes, self.policy.nonlinearity).init(key)
-        return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(layers)])
+        return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(self.policy.body.init(key, self._heads))])
 
     def layers(self, params: Array) -> list[dict[str, Array]]:
         """Views of each layer's arrays. With dueling, the last two are the advantages' head and the value's."""
-        return [{"bias": params[bias], "kernel": params[kernel].reshape(shape)} for bias, kernel, shape in self._layout]
+        return self._layout.unflatten([params[where].reshape(shape) for where, shape in self._parts])
 
     def acting_layers(self, layers: Tree) -> Tree:
         """`V + A - mean(A)` is linear, so the dueling heads fold into one ordinary layer."""
@@ -203,7 +210,7 @@ def update(model: QNetwork, config: DqnConfig, state: DqnState, batch: Transitio
     targets = td_targets(model, config.double, state.params, state.target, batch)
 
     def loss(layers: Tree, batch: TransitionBatch) -> tuple[Array, dict[str, Array]]:
-        values = value_of(model.values(layers, batch.observations), batch.actions)
+        values = value_of(model.values(layers, batch.observations), model.distribution.output_of(batch.actions))
         mean = td_loss(targets - values, batch.weights, config.huber_delta)
         return mean, {"loss/td": mean, "train/mean_q": values.mean(), "errors": targets - values}
 

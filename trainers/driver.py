@@ -12,7 +12,7 @@ from ..utils.arrays import Array
 from ..utils.errors import InputError, RunError
 from ..utils.pytrees import from_named, named_shapes
 from ..utils.trees import Tree, all_finite
-from .policy import TrainedPolicy
+from .trained_policy import TrainedPolicy
 
 Row: TypeAlias = dict[str, Any]
 

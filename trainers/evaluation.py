@@ -12,8 +12,8 @@ from ..replay.collector import Episode
 from ..replay.trajectory import Trajectory
 from ..utils.errors import RunError
 from ..utils.seeding import Stream, stream_seeds
-from ..utils.trees import Tree, all_finite, tree_take
-from .policy import TrainedPolicy
+from ..utils.trees import Tree, all_finite, tree_copy, tree_take
+from .trained_policy import TrainedPolicy
 
 MAX_UNLIMITED_STEPS = 10_000
 """Where an episode is cut if its environment has no time limit: a deterministic policy can loop for ever."""
@@ -36,6 +36,7 @@ def run_episodes(
     episodes: list[Episode] = []
     for first in range(0, count, width):
         envs.reset(seeds[first : first + width])
+        policy.reset()
         wanted = min(width, count - first)
         trajectories = [] if record_into is None else [Trajectory() for _ in range(wanted)]
         played = _play_round(envs, policy, wanted, should_stop, trajectories)
@@ -44,6 +45,7 @@ def run_episodes(
         episodes += played
         if record_into is not None:
             record_into += trajectories
+    policy.reset()
     return episodes
 
 
@@ -60,7 +62,7 @@ def _play_round(
         if not all_finite(envs.observations):
             raise non_finite_in_evaluation("observation", length)
         actions = policy.act(envs.observations)
-        step = envs.step(actions.copy())
+        step = envs.step(tree_copy(actions))
         _record(trajectories, actions, step, envs.observations)
         totals += step.rewards
         length += 1
@@ -87,12 +89,12 @@ def warn_of_cut_episode(which: str = "an evaluation") -> None:
     )
 
 
-def _record(trajectories: list[Trajectory], actions: np.ndarray, step: Step, observations: Tree) -> None:
+def _record(trajectories: list[Trajectory], actions: Tree, step: Step, observations: Tree) -> None:
     for index, trajectory in enumerate(trajectories):
         if trajectory.done:
             continue
         reward, end = step.rewards[index], next((end for end in step.ends if end.env == index), None)
-        trajectory.change_last_time_step(action=actions[index])
+        trajectory.change_last_time_step(action=tree_take(actions, index))
         trajectory.add_time_step(
             observation=end.final_observation if end else tree_take(observations, index),
             raw_reward=reward,

@@ -11,32 +11,37 @@ from ..utils.arrays import Array
 from ..utils.packing import NoPacking
 from ..utils.trees import Tree
 from .algorithm import Algorithm
-from .numpy_actor import NumpyActor
+from .numpy_actor import host_actor_for, remembering
 
 
-def act_on_device(algorithm: Algorithm, packing: NoPacking) -> Callable[..., Array]:
+def act_on_device(algorithm: Algorithm, packing: NoPacking) -> Callable[..., tuple[Array, Tree]]:
     """The function to jit for a `HostActor`."""
 
-    def act(held: Any, changes: dict[str, Array], observations: Tree, noise: Array) -> Array:
+    def act(held: Any, changes: dict[str, Array], observations: Tree, noise: Array, memory: Tree) -> tuple[Array, Tree]:
         params = algorithm.policy_params(packing.unpack(held))._replace(**changes)
-        return algorithm.policy.act(params, observations, noise)[0]
+        return algorithm.policy.act(params, observations, noise, memory)
 
     return act
 
 
 class HostActor:
-    """Acts through `jitted`, or without it in NumPy. `changes` are arrays that stand in for policy parameters."""
+    """Acts through `jitted`, or without it in NumPy. `changes` are arrays that stand in for policy parameters.
+
+    It keeps a recurrent policy's `memory [N, size]`, whose rows the collector clears as episodes begin.
+    """
 
     def __init__(self, algorithm: Algorithm, packing: NoPacking, num_envs: int, jitted: Any, **changes: Array) -> None:
         self._algorithm, self._jitted, self._changes = algorithm, jitted, changes
+        self.memory = algorithm.policy.blank_memory(num_envs)
         self._mirror = packing.mirror()
-        self._numpy = None if jitted else NumpyActor(algorithm.policy, num_envs)
+        self._numpy = None if jitted else host_actor_for(algorithm.policy, num_envs, self.memory)
         self._views: Any = None
 
     def of(self, held: Any) -> Act:
         """The policy of the state `held`, valid until the next call."""
         if self._numpy is None:
-            return lambda observations, noise: np.asarray(self._jitted(held, self._changes, observations, noise))
+            memory = self.memory
+            return lambda *given: remembering(memory, *self._jitted(held, self._changes, *given, memory))
         state = self._mirror(held)
         if self._views is not None and self._views[0] is state:
             return self._numpy.load(self._views[1])

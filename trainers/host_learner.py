@@ -22,7 +22,7 @@ from .algorithm import AgentConfig, Algorithm, as_arrays
 from .compilation import acts_with_numpy, choose_devices, compile_in_background, device_for_host
 from .driver import Advance, Goal, saved_learner
 from .host_actor import HostActor, act_on_device
-from .policy import TrainedPolicy
+from .trained_policy import TrainedPolicy
 from .warm_start import started_from
 
 SomeCollector = TypeVar("SomeCollector", bound=Collector)
@@ -58,7 +58,7 @@ class HostPrograms:
             if not acts_with_numpy(self.device, algorithm.policy):
                 noise = algorithm.policy.distribution.draw_noise(np.random.default_rng(0), (envs.num_envs,))
                 lowered = jax.jit(act_on_device(algorithm, packing)).lower(
-                    traced.out_info, {}, envs.observations, noise
+                    traced.out_info, {}, envs.observations, noise, algorithm.policy.blank_memory(envs.num_envs)
                 )
                 self.act = compile_in_background(lowered, self.device).result()
 
@@ -80,6 +80,7 @@ class HostLearner(abc.ABC, Generic[SomeCollector]):
         self._envs, self._compile_started = collector.envs, time.perf_counter()
         self.programs = programs or HostPrograms(config, algorithm, self._envs, device, packing, self._lower_update)
         self._packing, self.actor = packing, HostActor(algorithm, packing, self._envs.num_envs, self.programs.act)
+        collector.memory = self.actor.memory
         self._config = jax.device_put(as_arrays(config), self.programs.device)
         self.state: Any = self.programs.init.result()(self._config, stream_key(seed, Stream.LEARNER))
 

@@ -38,7 +38,7 @@ from .keywords import keywords_in_errors
 from .model_envs import ModelError, Stepper, Stretch, as_vec_env, spaces_of
 from .model_parts import Agent, OptimizerView, Scheduled
 from .network_config import NetworkConfig
-from .policy import TrainedPolicy
+from .trained_policy import TrainedPolicy
 
 _COUNTERS = ("num_timesteps", "num_epochs", "num_subepochs", "num_gradsteps")
 _EVALUATIONS, _EVAL_EPISODES = 10, 10

@@ -2,12 +2,16 @@
 
 import dataclasses
 
+from ..envs.spaces import Spaces
 from ..utils.arrays import Array
 from ..utils.schedules import Schedule, decay
 from ..utils.settings import setting
 from .algorithm import AgentConfig, Progress
+from .convolutions import Images, choose_images
 from .descent import Optimizer, OptimizerName
 from .networks import Activation
+from .policy import seen_space
+from .user_network import UserNetwork
 
 MAX_COUNT = 2**30
 """The largest size or count that a setting may have: they are int32 under `jit`."""
@@ -29,6 +33,10 @@ class NetworkConfig(AgentConfig):
     hidden_sizes: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", least=1, most=2**14)
     activation: Activation = setting("tanh", "The hidden layers' nonlinearity.")
     force_mlp: bool = setting(False, "Flatten images into the hidden layers, in place of the CNN.")
+    network: UserNetwork | None = setting(None, "Your own (init, apply) pair, in place of the hidden layers.")
+
+    def images_for(self, spaces: Spaces) -> Images:
+        return "own" if self.network else choose_images(seen_space(spaces), self.force_mlp)
 
     @property
     def decays_to_zero(self) -> bool:

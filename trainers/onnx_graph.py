@@ -11,7 +11,9 @@ from ..utils.imports import import_extra
 from ..utils.tree_files import split_tree
 from ..utils.trees import Tree
 from .convolutions import STRIDES
-from .policy import Policy, Scaling, TrainedPolicy
+from .features import Scaling
+from .policy import Policy
+from .trained_policy import TrainedPolicy
 
 __all__ = ["onnx_model"]
 

@@ -1,18 +1,19 @@
 """Plays a policy's episodes and keeps every step of them."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from ..envs.base import Envs, EpisodeEnd
+from ..envs.array_spaces import blank_values
+from ..envs.base import Envs, EpisodeEnd, Step
 from ..replay.storage import allocate
 from ..replay.trajectory import Path
 from ..utils.errors import RunError
 from ..utils.seeding import Stream, stream_generator, stream_seeds
 from ..utils.trees import Tree, all_finite, tree_assign, tree_concatenate, tree_copy, tree_leaves, tree_take
 from .evaluation import MAX_UNLIMITED_STEPS, warn_of_cut_episode
-from .policy import TrainedPolicy
+from .trained_policy import TrainedPolicy
 
 __all__ = ["play_paths"]
 
@@ -34,10 +35,13 @@ def play_paths(envs: Envs, policy: TrainedPolicy, count: int, seed: int, sample:
         while number not in finished:
             if not playing:  # at first, and once every environment's episode has been cut
                 envs.reset(stream_seeds(seed, Stream.EVAL_ENVS, envs.num_envs, next(positions)))
+                policy.reset()
                 tape, playing = _Tape(envs), dict(zip(range(envs.num_envs), range(begun, count), strict=False))
                 begun += len(playing)
             _require_finite("observation", envs.observations)
-            for end in tape.step(policy.act(envs.observations, generator)):
+            _, ends, idle = tape.step(policy.act(envs.observations, generator))
+            policy.reset([*idle, *(end.env for end in ends)])
+            for end in ends:
                 path = tape.take(end)
                 if end.env in playing:
                     finished[playing.pop(end.env)] = path
@@ -66,23 +70,26 @@ class _Tape:
         observation = envs.spaces.blank_observations(1)
         row_bytes = envs.num_envs * sum(leaf.nbytes for leaf in tree_leaves(observation))
         self._envs, self._length = envs, min(_TAPE_BYTES // row_bytes + 1, _MOST_TAPE_STEPS)
-        self._rows = allocate((observation, envs.spaces.action.low[None], np.zeros(1)), self._length, envs.num_envs)
+        self._rows = allocate(
+            (observation, blank_values(envs.spaces.action, 1), np.zeros(1)), self._length, envs.num_envs
+        )
         self._cursor, self._starts = 0, [0] * envs.num_envs  # a start is negative if it was on an earlier tape
         self._earlier: list[list[Tree]] = [[] for _ in range(envs.num_envs)]
 
-    def step(self, actions: np.ndarray) -> Sequence[EpisodeEnd]:
+    def step(self, actions: Tree) -> Step:
         if self._cursor == self._length:
             for member, pieces in enumerate(self._earlier):
                 pieces.append(tree_copy(self._latest(member)))
             self._cursor, self._starts = 0, [start - self._length for start in self._starts]
         t, (tape_observations, tape_actions, tape_rewards) = self._cursor, self._rows
         tree_assign(tape_observations, t, self._envs.observations)
-        tape_actions[t] = actions  # first, since an environment may alter the array that it is given
-        tape_rewards[t], ends, idle = self._envs.step(actions)
+        tree_assign(tape_actions, t, actions)  # first, since an environment may alter the array that it is given
+        step = self._envs.step(actions)
+        tape_rewards[t] = step.rewards
         self._cursor += 1
-        for member in idle:
+        for member in step.idle:
             self._starts[member] = self._cursor
-        return ends
+        return step
 
     def overlong(self) -> list[int]:
         """The environments whose episodes have just reached `MAX_UNLIMITED_STEPS`."""
@@ -94,7 +101,7 @@ class _Tape:
         observations, actions, rewards = zip(*self._earlier[end.env], self._latest(end.env), strict=True)
         self._earlier[end.env], self._starts[end.env] = [], self._cursor
         states = tree_concatenate([*observations, tree_take(end.final_observation, None)])
-        return Path(states, np.concatenate(actions), np.concatenate(rewards), end.terminated)
+        return Path(states, tree_concatenate(actions), np.concatenate(rewards), end.terminated)
 
     def _latest(self, member: int) -> tuple[Tree, ...]:
         where = slice(max(self._starts[member], 0), self._cursor), member

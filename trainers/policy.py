@@ -4,28 +4,22 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from ..envs.spaces import Spaces, map_space
+from ..envs.masks import flat_mask, without_mask
+from ..envs.spaces import Spaces
 from ..utils.arrays import Array, namespace
-from ..utils.errors import InputError
-from ..utils.trees import Tree, all_finite, tree_leaves, tree_take
-from .convolutions import DENSE_WIDTH, Images, channels_last, cnn_shapes
+from ..utils.seeding import BLANK_KEY
+from ..utils.trees import Tree, tree_leaves
+from .convolutions import DENSE_WIDTH, Images, cnn_kernels, cnn_shapes
 from .distributions import Distribution, Sample, distribution_for
-from .features import FeatureRanges, encode
-from .networks import Activation, Network, layered
-
-__all__ = ["TrainedPolicy"]
-
-
-class Scaling(NamedTuple):
-    """What is subtracted from the features, and what they are then divided by: `[1, features]` each."""
-
-    mean: Array
-    std: Array
+from .features import FeatureRanges, Features, Scaling, arrange
+from .networks import Activation, Body, Inputs, Network, dense, towers
+from .recurrence import Recall
+from .user_network import UserNetwork
 
 
 class PolicyParams(NamedTuple):
@@ -35,11 +29,18 @@ class PolicyParams(NamedTuple):
     explore_rate: Array = None
 
 
+def seen_space(spaces: Spaces) -> Any:
+    """What a network sees of the observations."""
+    return without_mask(spaces.observation) if spaces.masked else spaces.observation
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Policy:
     """Everything about a policy but its parameters. Its methods run on NumPy arrays and under `jit`.
 
     A `greedy` one's outputs are action values. Without `rescale_actions`, Box actions are in the space's own units.
+    `own_network` takes the place of the hidden layers, and with a `memory_size` a recurrent layer follows them. Action
+    masks are honoured unless `use_masks` is off.
     """
 
     spaces: Spaces
@@ -50,145 +51,123 @@ class Policy:
     images: Images = "raw"
     greedy: bool = False
     rescale_actions: bool = True
+    memory_size: int = 0
+    own_network: UserNetwork | None = None
+    use_masks: bool = True
+
+    @functools.cached_property
+    def masked(self) -> bool:
+        return self.use_masks and self.spaces.masked
+
+    @functools.cached_property
+    def features(self) -> Features:
+        return Features(seen_space(self.spaces) if self.masked else self.spaces.observation, self.images)
 
     @functools.cached_property
     def ranges(self) -> FeatureRanges:
-        return FeatureRanges(self.spaces.observation)
+        """Of the features that can be normalised, or of a lone image's pixels."""
+        lone_image = self.images in ("scaled", "cnn")
+        return FeatureRanges(self.features.space if lone_image else self.features.vector_space or ())
 
     @functools.cached_property
     def distribution(self) -> Distribution:
-        return distribution_for(self.spaces.action, self.greedy)
+        return distribution_for(self.spaces.coding, self.greedy, self.masked)
 
     @property
     def nonlinearity(self) -> Activation:
         return "relu" if self.images == "cnn" else self.activation
 
-    def kernel_shapes(self, outputs: int | None = None) -> list[tuple[int, ...]]:
-        """Of the policy's network, or of one like it with another number of outputs."""
-        outputs = outputs or self.distribution.size
+    @functools.cached_property
+    def body(self) -> Body:
+        widths, stem = [len(self.ranges.centre), *self.hidden_sizes], None
         if self.images == "cnn":
-            return [*(shape[-4:] for shape in cnn_shapes(self.spaces.observation)), (DENSE_WIDTH, outputs)]
-        return list(itertools.pairwise((len(self.ranges.centre), *self.hidden_sizes, outputs)))
+            return Body(cnn_kernels(self.features.space), self.nonlinearity, DENSE_WIDTH, None, self.memory_size)
+        if self.own_network is not None:
+            example = jax.eval_shape(lambda x: self.values(None, x), self.spaces.blank_observations(1))
+            widths = [(stem := self.own_network.stem(example)).width]
+        elif self.images == "towers":
+            widths[0] = (stem := towers(self.features.image_spaces, widths[0])).width
+        return Body([*itertools.pairwise(widths)], self.nonlinearity, widths[-1], stem, self.memory_size)
+
+    def kernel_shapes(self, outputs: int | None = None) -> list[tuple[int, ...]]:
+        """Of the dense and convolutional layers, a stem's aside. `outputs` is by default the policy's own number."""
+        return [*self.body.shapes, self.body.head_shape(outputs or self.distribution.size)]
+
+    @property
+    def convolves(self) -> bool:
+        return self.images in ("cnn", "towers") or (self.images == "own" and bool(self.features.image_spaces))
+
+    @property
+    def weight_count(self) -> int:
+        if self.own_network is None and not self.memory_size:
+            return sum(map(math.prod, self.kernel_shapes()))  # tracing would take longer
+        return sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(self.network.init, BLANK_KEY)))
 
     @property
     def activations_per_sample(self) -> int:
-        """How many numbers the layers give for one observation."""
-        shapes = cnn_shapes(self.spaces.observation) if self.images == "cnn" else self.kernel_shapes()
-        return sum(math.prod(shape[:-4]) * shape[-1] for shape in shapes)
+        """Roughly how many numbers the layers give for one observation."""
+        images = self.features.image_spaces if self.images in ("cnn", "towers") else []
+        shapes = [*itertools.chain(*map(cnn_shapes, images)), *(self.kernel_shapes() if self.images != "cnn" else ())]
+        unseen = DENSE_WIDTH * (self.own_network is not None)
+        return sum(math.prod(shape[:-4]) * shape[-1] for shape in shapes) + 4 * self.memory_size + unseen
 
     @functools.cached_property
     def network(self) -> Network:
-        return layered(self.kernel_shapes(), self.nonlinearity, self.output_scale)
+        """Its `apply` takes what `inputs` gives."""
+        return Network(
+            lambda key: self.body.init(key, self.kernel_shapes()[-1:], self.output_scale),
+            lambda layers, inputs: self.head(layers, self.body.hidden(layers, inputs), inputs),
+        )
 
-    def inputs(self, scaling: Scaling | None, observations: Tree) -> Array:
-        """Normalised features `[N, features]`, or images `[N, height, width, channels]` for the CNN."""
-        if self.images != "raw":
-            return self.arrange(observations).astype(np.float32) / 255
-        inputs = encode(self.spaces.observation, observations)
-        if scaling is not None:
-            inputs = (inputs - scaling.mean) / scaling.std
-        if self.observation_clip is None:
-            return inputs
-        xp = namespace(inputs)
-        return xp.minimum(xp.maximum(inputs, -self.observation_clip), self.observation_clip)
+    def head(self, layers: Tree, hidden: Array, inputs: Any) -> Array:
+        """The outputs `[N, size]`, with the options that are not allowed ruled out."""
+        outputs, mask = dense(layers[-1], hidden), Inputs.of(inputs).mask
+        return outputs if mask is None else self.distribution.ruled_out(outputs, mask)
+
+    def seen(self, observations: Tree) -> Tree:
+        return without_mask(observations) if self.masked else observations
+
+    def mask(self, observations: Tree) -> Array:
+        return flat_mask(self.spaces, observations) if self.masked else None
+
+    def inputs(self, scaling: Scaling | None, observations: Tree, recall: Recall | None = None) -> Any:
+        """`values`, with the mask and the `recall` if there are any."""
+        values = self.values(scaling, observations)
+        return Inputs(values, self.mask(observations), recall) if self.masked or recall else values
+
+    def values(self, scaling: Scaling | None, observations: Tree) -> Tree:
+        """Normalised features `[N, features]`, images `[N, height, width, channels]`, or what the stem takes."""
+        observations, vector = self.seen(observations), None
+        if self.features.vector_space is not None:
+            vector = self.features.vector(observations)
+            if scaling is not None:
+                vector = (vector - scaling.mean) / scaling.std
+            if self.observation_clip is not None:
+                xp = namespace(vector)
+                vector = xp.minimum(xp.maximum(vector, -self.observation_clip), self.observation_clip)
+        return self.features.arranged(observations, vector)
 
     def arrange(self, values: Array) -> Array:
         """`values [N, ...]` laid out as the network takes them."""
-        return channels_last(values) if self.images == "cnn" else values.reshape(len(values), -1)
+        return arrange(values, self.images)
 
     def sampler(self, params: PolicyParams) -> Sample:
         return self.distribution.sampler(params.explore_rate if self.greedy else params.log_std)
 
+    def blank_memory(self, count: int) -> Tree:
+        """For that many episodes at their starts: `[count, memory_size]`, or `()` if the policy is feed-forward."""
+        return np.zeros((count, self.memory_size), np.float32) if self.memory_size else ()
+
     def act(
         self, params: PolicyParams, observations: Tree, noise: Array = None, memory: Tree = ()
     ) -> tuple[Array, Tree]:
-        """Actions `[N, ...]` in the policy's units, and the memory to carry on with (empty: it is feed-forward).
+        """Actions `[N, ...]` in the policy's units, and the memory to carry on with. `()` is that of a start.
 
         `noise` comes from `distribution.draw_noise`; None takes the most likely action.
         """
-        outputs = self.network.apply(params.network, self.inputs(params.scaling, observations))
-        return self.sampler(params)(outputs, noise), memory
-
-
-class TrainedPolicy:
-    """A frozen policy that runs on NumPy. Call it with an observation to get the environment's action."""
-
-    def __init__(self, policy: Policy, params: PolicyParams) -> None:
-        self._policy, self._params = policy, params
-
-    @property
-    def params(self) -> dict[str, Tree]:
-        """The network's layers, the log of the action noise (None for Discrete), the normaliser, and DQN's ε."""
-        network, log_std, scaling, explore_rate = self._params
-        found = {"network": network, "log_std": log_std, "scaling": scaling and scaling._asdict()}
-        return found | ({"explore_rate": explore_rate} if self._policy.greedy else {})
-
-    def unpack(self) -> tuple[Policy, PolicyParams]:
-        """The pure functions and their parameters, for acting under `jit`."""
-        return self._policy, self._params
-
-    @property
-    def spaces(self) -> Spaces:
-        return self._policy.spaces
-
-    def fitted_to(self, spaces: Spaces) -> "TrainedPolicy":
-        """The same policy for spaces that differ from its own only in the bounds and dtypes of their numbers.
-
-        A policy that was learned without an environment has the bounds that its data had.
-        """
-        if spaces == self.spaces:
-            return self
-        policy, params = dataclasses.replace(self._policy, spaces=spaces), self._params
-        if not spaces.alike(self.spaces):
-            raise InputError(f"the policy is for {self.spaces}, not {spaces}; use the environment that it learned")
-        if not spaces.action.discrete and policy.rescale_actions:
-            old_centre, old_radius = (part.reshape(-1) for part in self.spaces.action.centre_and_radius)
-            centre, radius = (part.reshape(-1) for part in spaces.action.centre_and_radius)
-            radius = np.where(radius > 0, radius, 1)
-            stretch, shift = (old_radius / radius).astype(np.float32), (old_centre - centre) / radius
-            *hidden, last = params.network
-            last = {"kernel": last["kernel"] * stretch[None], "bias": np.float32(last["bias"] * stretch + shift)}
-            log_std = params.log_std + np.log(np.where(stretch > 0, stretch, 1))
-            params = params._replace(network=[*hidden, last], log_std=log_std)
-        return TrainedPolicy(policy, params)
-
-    @functools.cached_property
-    def _to_env(self) -> Callable[[np.ndarray], np.ndarray]:
-        return self.spaces.coding.converter(rescale=self._policy.rescale_actions)
-
-    def __call__(self, observation: Any, *, generator: np.random.Generator | None = None) -> Any:
-        """The most likely action, or with `generator` a sampled one. A batch `[N, ...]` gives N actions."""
-        observations, batched = self.as_batch(observation)
-        actions = self.act(observations, generator)
-        return actions if batched else actions[0]
-
-    def as_batch(self, observation: Any) -> tuple[Tree, bool]:
-        """One observation or several as checked arrays `[N, ...]`, and whether they came as a batch."""
-        try:
-            arrays = map_space(lambda _, given: np.asarray(given), self.spaces.observation, observation)
-            extra_axes = map_space(lambda leaf, x: x.ndim - len(leaf.shape), self.spaces.observation, arrays)
-            batched = set(tree_leaves(extra_axes)) == {1}
-        except (ValueError, TypeError, LookupError):
-            arrays, batched = observation, False
-        self.spaces.check_observation(tree_take(arrays, 0) if batched else arrays)
-        if not all_finite(arrays):
-            raise InputError("the observation holds a NaN or an infinity; pass finite numbers")
-        return arrays if batched else tree_take(arrays, None), batched
-
-    def act(self, observations: Tree, generator: np.random.Generator | None = None) -> np.ndarray:
-        """The environment's actions `[N, ...]` for arrays of observations `[N, ...]`, unchecked."""
-        noise = None
-        if generator is not None:
-            noise = self._policy.distribution.draw_noise(generator, (len(tree_leaves(observations)[0]),))
-        return self._to_env(self._policy.act(self._params, observations, noise)[0])
-
-    def state_dict(self) -> dict[str, Tree]:
-        fields = {field.name: getattr(self._policy, field.name) for field in dataclasses.fields(self._policy)}
-        return {**fields, "spaces": self.spaces.to_tree(), "params": self.params}
-
-    @classmethod
-    def from_state_dict(cls, state: Mapping[str, Tree]) -> "TrainedPolicy":
-        fields = {**state, "spaces": Spaces.from_tree(state["spaces"])}
-        params = fields.pop("params")
-        scaling = params["scaling"] and Scaling(**params["scaling"])
-        return cls(Policy(**fields), PolicyParams(**params | {"scaling": scaling}))
+        if self.memory_size and isinstance(memory, tuple):
+            memory = self.blank_memory(len(tree_leaves(observations)[0]))
+        inputs = self.inputs(params.scaling, observations, Recall(memory) if self.memory_size else None)
+        hidden = self.body.hidden(params.network, inputs)
+        actions = self.sampler(params)(self.head(params.network, hidden, inputs), noise)
+        return actions, hidden if self.memory_size else memory

@@ -27,8 +27,8 @@ from .actor_critic import (
 )
 from .algorithm import Algorithm, Paths, Progress, Rollouts, Update
 from .descent import Metrics, descend
+from .features import Scaling
 from .network_config import MAX_COUNT
-from .policy import Scaling
 from .samples import Samples, ceil_divide, map_samples
 from .shuffle import next_seeds
 
@@ -67,6 +67,7 @@ class PpoConfig(ActorCriticConfig):
     share_network: bool = setting(False, "The actor and the critic share their hidden layers.")
 
     def check(self) -> None:
+        super().check()
         if self.normalize_advantages and self.batch_size == 1:
             raise InputError(
                 "agent.batch_size=1 makes every standardised advantage 0; raise it, or set "
@@ -85,7 +86,7 @@ class PpoConfig(ActorCriticConfig):
         )
 
     def _store(self, num_envs: int, time_limit: int | None) -> Rollouts | Paths:
-        if self.collect == "rollouts":
+        if self.collect == "rollouts" and not self.memory_size:  # a memory is rebuilt from each path's start
             return Rollouts(self.rollout_steps)
         steps = self.rollout_steps * num_envs
         # At worst every step so far was an episode of two slots, and then each environment ends a full-length one.
@@ -151,7 +152,7 @@ def total_loss(config: PpoConfig, actor: Array, critic: Array, entropy: Array) -
 def loss(
     model: ActorCritic, config: PpoConfig, scaling: Scaling | None, clip: Array, params: Tree, data: Minibatch
 ) -> tuple[Array, Metrics]:
-    outputs, values = model.outputs_and_values(params, model.policy.inputs(scaling, data.observations))
+    outputs, values = model.outputs_and_values(params, model.inputs(scaling, data.observations, model.window))
     log_std, advantages = model.log_std(params["actor"]), data.advantages
     if config.normalize_advantages:
         advantages = (advantages - advantages.mean()) / (advantages.std() + STANDARDIZE_EPSILON)
@@ -199,6 +200,7 @@ def run_passes(
             steps=steps_per_pass,
             batch_size=config.batch_size,
             seed=mix(seed, passes.done),
+            window=model.window,
         )
         totals = jax.tree.map(jnp.add, passes.totals, metrics)
         return _Passes(passes.done + 1, params, optimizer_state, metrics["train/kl"], totals)
@@ -220,18 +222,19 @@ def run_passes(
 def update(model: ActorCritic, config: PpoConfig, state: PpoState, batch: PathBatch, progress: Progress) -> Update:
     """Learns from a batch that the state's own policy collected."""
     steps = Steps.of(batch)
-    flat, actor = steps.flat, state.params["actor"]
     scaling, normalizer = model.observe(state.normalizer, steps, progress.new_steps)
+    steps = model.recalled(state.params, scaling, steps, "actor", "critic")
+    flat, actor = steps.flat, state.params["actor"]
 
     def log_prob_of(step: tuple[Tree, Array]) -> Array:
-        outputs = model.outputs(actor, model.policy.inputs(scaling, step[0]))
+        outputs = model.outputs(actor, model.inputs(scaling, step[0]))
         return model.distribution.log_prob(outputs, actor["log_std"], step[1])
 
-    def estimate(params: Tree, value_scale: Array) -> tuple[Array, Array]:
+    def estimate(params: Tree, steps: Steps, value_scale: Array) -> tuple[Array, Array]:
         return model.value_targets(params, scaling, steps, value_scale, config.gamma, config.gae_lambda)
 
     log_probs = map_samples(log_prob_of, (flat.observations, flat.actions), steps.samples, model.chunk)
-    first_returns, first_values = estimate(state.params, state.return_moments.std)
+    first_returns, first_values = estimate(state.params, steps, state.return_moments.std)
     return_moments = state.return_moments
     if config.normalize_returns:
         return_moments = update_moments(return_moments, first_returns, flat.mask)
@@ -241,7 +244,9 @@ def update(model: ActorCritic, config: PpoConfig, state: PpoState, batch: PathBa
         returns, values = first_returns, first_values
         if config.recompute_advantages:
             returns, values = jax.lax.cond(
-                passes_done > 0, lambda: estimate(params, scale), lambda: (first_returns, first_values)
+                passes_done > 0,
+                lambda: estimate(params, model.recalled(params, scaling, steps, "critic"), scale),
+                lambda: (first_returns, first_values),
             )
         old_values, targets, advantages = first_values / scale, returns / scale, (returns - values) / scale
         return Minibatch(flat.observations, flat.actions, log_probs, old_values, targets, advantages)

@@ -40,6 +40,15 @@ def minibatch_numbers(seed: Array, steps: Array, batch_size: int, count: Array) 
     return permute(mix(seed, passes), numbers, count)
 
 
+def minibatch_windows(seed: Array, steps: Array, batch_size: int, count: Array, window: int) -> Array:
+    """The same, in runs of `window` consecutive samples that may wrap round. The seed shifts where they begin."""
+    if window == 1:
+        return minibatch_numbers(seed, steps, batch_size, count)
+    starts = window * minibatch_numbers(seed, steps, batch_size // window, ceil_divide(count, window))
+    offsets = jnp.int32(seed % window) + jnp.arange(window, dtype=jnp.int32)
+    return jax.lax.rem(starts[:, :, None] + offsets[None, None], jnp.maximum(count, 1)).reshape(len(steps), -1)
+
+
 def next_seeds(key: Array, count: int) -> tuple[Array, Array]:
     """The next key, and `count` uint32 seeds for shuffles."""
     keys = jax.random.split(key, count + 1)

@@ -8,7 +8,7 @@ import numpy as np
 from ..utils.errors import InputError
 from ..utils.seeding import BLANK_KEY
 from .algorithm import AgentConfig, Algorithm, as_arrays
-from .policy import TrainedPolicy
+from .trained_policy import TrainedPolicy
 
 
 def started_from(algorithm: Algorithm, state: Any, source: TrainedPolicy) -> Any:
@@ -16,19 +16,15 @@ def started_from(algorithm: Algorithm, state: Any, source: TrainedPolicy) -> Any
     ours = algorithm.policy
     if algorithm.with_policy is None or source.unpack()[0].greedy != ours.greedy:
         raise InputError("only AWR and PPO can start from a policy, and only from one of AWR or PPO; leave it out")
-    theirs, params = source.fitted_to(ours.spaces).unpack()
-    normalized = params.scaling is not None
-    needed = {}
-    if (theirs.images == "cnn") != (ours.images == "cnn"):
-        needed["force_mlp"] = theirs.images != "cnn"
-    if theirs.images != "cnn":
-        needed |= {
-            key: getattr(theirs, key)
-            for key in ("hidden_sizes", "activation")
-            if getattr(theirs, key) != getattr(ours, key)
-        }
-        if normalized != (algorithm.policy_params(state).scaling is not None):
-            needed["normalize_observations"] = normalized
+    if (ours.own_network is None) != (source.unpack()[0].own_network is None):
+        raise InputError("only one of the two runs has a network of your own; give both the same agent.network")
+    theirs, params = source.with_network(ours.own_network).fitted_to(ours.spaces).unpack()
+    keys = ["memory_size"] + ["hidden_sizes", "activation"] * (theirs.images not in ("cnn", "own"))
+    needed = {key: getattr(theirs, key) for key in keys if getattr(theirs, key) != getattr(ours, key)}
+    if theirs.convolves != ours.convolves:
+        needed["force_mlp"] = not theirs.convolves
+    elif (params.scaling is None) != (algorithm.policy_params(state).scaling is None):
+        needed["normalize_observations"] = params.scaling is not None
     if needed:
         flags = " ".join(f"--config.agent.{key}={_flag_text(value)}" for key, value in needed.items())
         raise InputError(f"its policy has another network; add {flags}")

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import io
+import runpy
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -51,6 +52,14 @@ def import_user_module(name: str) -> ModuleType:
         sys.path.remove(here)
         if here not in sys.path:
             sys.path.append(here)  # for the module's own later imports, and for worker processes
+
+
+def run_python_file(path: Path) -> dict[str, Any]:
+    """Its globals. Its folder goes last on the path, so that it can import its neighbours but they hide nothing."""
+    folder = path.resolve().parent
+    if str(folder) not in sys.path and not folder.is_relative_to(Path(__file__).resolve().parents[1] / "configs"):
+        sys.path.append(str(folder))
+    return runpy.run_path(str(path))
 
 
 def reference_to(function: Callable[..., Any]) -> str:

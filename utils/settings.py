@@ -66,6 +66,10 @@ def real_number(name: str, value: Any, **limits: float) -> float:
     return _checked(name, value, float, limits)
 
 
+def checked_value(name: str, value: Any, kind: Any) -> Any:
+    return _checked(name, value, kind, {})
+
+
 def _checked(name: str, given: Any, hint: Any, limits: Mapping[str, float]) -> Any:
     try:
         value = _convert(given, hint)
@@ -84,6 +88,8 @@ def describe(hint: Any, limits: Mapping[str, float]) -> str:
         return f"{describe(arguments[0], limits)}, or None"
     if origin is Literal:
         return " or ".join(filter(None, [", ".join(arguments[:-1]), arguments[-1]]))
+    if hasattr(hint, "describe_setting"):
+        return hint.describe_setting()
     names = {
         int: "a whole number",
         float: "a number",
@@ -99,6 +105,8 @@ def describe(hint: Any, limits: Mapping[str, float]) -> str:
 
 def _convert(value: Any, hint: Any) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if hasattr(hint, "from_setting"):
+        return hint.from_setting(value)
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     text = value.strip() if isinstance(value, str) else None

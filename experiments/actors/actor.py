@@ -3,12 +3,12 @@
 import contextlib
 import time
 from collections.abc import Callable
+from typing import Any
 
 from ...envs.base import Envs
-from ...replay.collector import Act
 from ...replay.parcels import ParcelCollector
-from ...trainers.numpy_actor import NumpyActor
-from ...trainers.policy import TrainedPolicy
+from ...trainers.numpy_actor import host_actor_for
+from ...trainers.trained_policy import TrainedPolicy
 from ...utils.errors import InputError
 from ...utils.seeding import Stream, stream_seeds
 from ..environments import ConfiguredEnvs, on_host
@@ -21,14 +21,14 @@ _BUSY_SECONDS, _WAITING_SECONDS = 0.1, 0.005
 _CALLS_A_SECOND = 500
 
 
-def serve(link: Link, environments: Callable[[Plan], ConfiguredEnvs]) -> int:
+def serve(link: Link, environments: Callable[[Plan], ConfiguredEnvs], network: Any, trust: bool) -> int:
     """Collects for one learner after another, until one finishes its run. Returns the steps taken."""
     steps = 0
     while (joined := link.join()) is not None:
         plan, number = joined
         made = environments(plan).for_training(plan.num_envs)
         with contextlib.closing(on_host(made, plan.num_envs)) as envs:
-            steps += Actor(link, plan, number, envs).run()
+            steps += Actor(link, plan, number, envs).run(network, trust)
     return steps
 
 
@@ -37,13 +37,14 @@ class Actor:
         self._link, self._plan, self._number, self._envs = link, plan, number, envs
         self._share_began = self._rest_until = 0.0
 
-    def run(self) -> int:
+    def run(self, network: Any, trust: bool) -> int:
         """Collects until the learner goes. Returns the steps taken."""
         while (reply := self._link.exchange([], 0)) is not None and reply.weights is None:
             time.sleep(_pause(_WAITING_SECONDS, reply))
         if reply is None or reply.weights is None:
             return 0
-        collector = self._start(*decode_weights(reply.weights))
+        policy, seed = decode_weights(reply.weights)
+        collector = self._start(policy.with_network(network, trust), seed)
         while reply is not None:
             if reply.weights is not None:
                 self._adopt(collector, reply.weights, reply.version)
@@ -65,13 +66,17 @@ class Actor:
                 "install the same version of it on both"
             )
         (own_seed,) = stream_seeds(seed, Stream.ACTORS, 1, position=self._number)
-        return ParcelCollector(self._envs, policy.unpack()[0].distribution.draw_noise, own_seed, self._plan.longest)
+        functions, count = policy.unpack()[0], self._envs.num_envs
+        collector = ParcelCollector(self._envs, functions.distribution.draw_noise, own_seed, self._plan.longest)
+        collector.memory = functions.blank_memory(count)
+        self._act = host_actor_for(functions, count, collector.memory)
+        return collector
 
     def _adopt(self, collector: ParcelCollector, weights: bytes, version: int) -> None:
         if self._plan.batch_steps is not None:
             collector.cut()  # no path may mix two policies
         collector.version, collector.rounds, self._rest_until = version, 0, 0.0
-        self._act = _acting(decode_weights(weights)[0], self._envs.num_envs)
+        self._act.load(decode_weights(weights)[0].unpack()[1])
 
     def _collect_episodes(self, collector: ParcelCollector, reply: Reply) -> None:
         """Until it is time to call, or finished episodes fill this actor's share of the room."""
@@ -100,10 +105,3 @@ class Actor:
 
 def _pause(least: float, reply: Reply) -> float:
     return max(least, reply.actors / _CALLS_A_SECOND)
-
-
-def _acting(trained: TrainedPolicy, num_envs: int) -> Act:
-    policy, params = trained.unpack()
-    if policy.images == "cnn":
-        return lambda observations, noise: policy.act(params, observations, noise)[0]
-    return NumpyActor(policy, num_envs).load(params)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ...replay.collector import Episode
 from ...replay.trajectory import Path
 from ...trainers.driver import Row
-from ...trainers.policy import TrainedPolicy
+from ...trainers.trained_policy import TrainedPolicy
 from ...utils.progress import say
 from ...utils.seeding import Stream, stream_seeds
 from .hub import Hub

@@ -1,6 +1,7 @@
 """`run_actor`: joins a learner through Redis, from any machine and without Ray."""
 
 import contextlib
+from typing import Any
 
 from ...envs.make import EnvFactory
 from ...utils.progress import say
@@ -13,11 +14,13 @@ from .redis_route import RedisLink
 __all__ = ["run_actor"]
 
 
-def run_actor(redis_url: str, *, env_fn: EnvFactory | None = None, trust: bool = False, patience: float = 600) -> int:
+def run_actor(
+    redis_url: str, *, env_fn: EnvFactory | None = None, network: Any = None, trust: bool = False, patience: float = 600
+) -> int:
     """Collects for the learner at `redis_url` until its run finishes, and returns the steps taken.
 
     If the learner stops or has not started yet, it waits for up to `patience` seconds. If the run's environment comes
-    from a module of the user's, pass `env_fn`, or `trust=True` to let that module be imported.
+    from a module of the user's, pass `env_fn`, or `trust=True` to let that module be imported. So it is with `network`.
     """
     with contextlib.closing(RedisLink(redis_url, real_number("patience", patience, least=0))) as link:
 
@@ -27,4 +30,4 @@ def run_actor(redis_url: str, *, env_fn: EnvFactory | None = None, trust: bool =
             return made
 
         say(f"looking for a learner at {link.address}")
-        return serve(link, environments)
+        return serve(link, environments, network, trust)

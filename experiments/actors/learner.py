@@ -5,14 +5,14 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ...configs._schema import Config
+from ...configs._schema import Config, own_network
 from ...envs.base import Envs
 from ...replay.path_store import PathStore
 from ...replay.remote_collectors import Inbox, RemoteCollector, RemotePathCollector, RemoteTransitionCollector
 from ...replay.transition_ring import ReplayBuffer
 from ...trainers.algorithm import Algorithm, Paths, Replay
 from ...trainers.driver import Advance, Driver, Goal, Row
-from ...utils.errors import RunError
+from ...utils.errors import InputError, RunError
 from ..cluster import ray_session
 from ..environments import ConfiguredEnvs
 from .hub import Plan
@@ -48,6 +48,11 @@ def _intake(config: Config, algorithm: Algorithm, envs: Envs) -> _Intake:
     if isinstance(store, Paths) and store.keep:
         paths = PathStore(spaces, limit, config.seed, **store.collector_settings)
         return off_policy(lambda inbox: RemotePathCollector(envs, inbox, paths), store.collect_steps, store.buffer_size)
+    if algorithm.policy.memory_size:
+        raise InputError(
+            f"actors send {config.algorithm.upper()} parts of episodes, and a memory needs whole ones; "
+            "use env_workers in place of actors, or AWR"
+        )
     steps = store.collect_steps if isinstance(store, Paths) else store.steps * envs.num_envs
     longest = -(-steps // envs.num_envs)
     # At worst every step so far was a path of two slots, and then the longest arrives.
@@ -91,7 +96,7 @@ def running_actors(
         if config.actors:
             ray = stack.enter_context(ray_session(routes.ray_address, config.actors * cpus))
             hub = hub if routes.redis_url else closed_at_exit(RayHub(ray, plan))
-            fleet = Fleet(ray, config.actors, cpus, hub.link_maker(), environments)
+            fleet = Fleet(ray, config.actors, cpus, hub.link_maker(), environments, own_network(config))
             stack.callback(fleet.close)
             notice = Notice(60, f"still waiting for an actor; each needs {cpus} free CPU in the Ray cluster")
         inbox = ActorInbox(hub, fleet, intake.bounds, config.seed, notice)

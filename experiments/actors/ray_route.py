@@ -66,10 +66,10 @@ class _RayLink:
 
 
 class _Collecting:
-    def run(self, make_link: Callable[[], Link], environments: ConfiguredEnvs) -> Exception | None:
+    def run(self, make_link: Callable[[], Link], environments: ConfiguredEnvs, network: Any) -> Exception | None:
         """Returns what ended it, as one of our own errors: the user's may not survive the journey."""
         try:
-            serve(make_link(), lambda plan: environments)
+            serve(make_link(), lambda plan: environments, network, trust=False)
         except (InputError, RunError) as error:
             return type(error)(f"in an actor: {error}")
         except Exception as error:
@@ -81,9 +81,9 @@ class Fleet:
     """`count` actors of `cpus` each. An actor that dies is replaced, and one that raises ends the run."""
 
     def __init__(
-        self, ray: Any, count: int, cpus: int, make_link: Callable[[], Link], environments: ConfiguredEnvs
+        self, ray: Any, count: int, cpus: int, make_link: Callable[[], Link], environments: ConfiguredEnvs, network: Any
     ) -> None:
-        self._ray, self._count, self._work = ray, count, (make_link, environments)
+        self._ray, self._count, self._work = ray, count, (make_link, environments, network)
         self._kind = ray.remote(_Collecting).options(**worker_options(cpus), scheduling_strategy="SPREAD")
         self._running: dict[Any, Any] = {}
         self.replaced, self._in_vain, self._looked = 0, 0, 0.0

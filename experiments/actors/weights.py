@@ -1,6 +1,6 @@
 """A policy as the bytes that a learner publishes: arrays and JSON, never a pickle."""
 
-from ...trainers.policy import TrainedPolicy
+from ...trainers.trained_policy import TrainedPolicy
 from ...utils.files import Format
 from ...utils.tree_files import tree_from_bytes, tree_to_bytes
 

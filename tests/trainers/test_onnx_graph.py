@@ -7,7 +7,9 @@ from gymnasium import spaces
 from pathrl.envs.spaces import map_space, read_spaces
 from pathrl.trainers import onnx_graph
 from pathrl.trainers.convolutions import choose_images
-from pathrl.trainers.policy import Policy, PolicyParams, Scaling, TrainedPolicy
+from pathrl.trainers.features import Scaling
+from pathrl.trainers.policy import Policy, PolicyParams
+from pathrl.trainers.trained_policy import TrainedPolicy
 from pathrl.utils.errors import InputError
 from pathrl.utils.trees import tree_leaves, tree_stack, tree_take
 

@@ -7,9 +7,11 @@ from numpy.testing import assert_allclose
 from pathrl import InputError
 from pathrl.envs.spaces import read_spaces
 from pathrl.trainers.distributions import Categorical, Gaussian
-from pathrl.trainers.networks import layered
+from pathrl.trainers.features import Scaling
+from pathrl.trainers.networks import Body
 from pathrl.trainers.numpy_actor import NumpyActor
-from pathrl.trainers.policy import Policy, PolicyParams, Scaling, TrainedPolicy
+from pathrl.trainers.policy import Policy, PolicyParams
+from pathrl.trainers.trained_policy import TrainedPolicy
 from pathrl.utils.trees import tree_stack
 
 BOX = spaces.Box(-5, 5, (3,), np.float64, seed=0)
@@ -57,7 +59,7 @@ def test_gaussian_by_hand():
 
 
 def test_networks_start_glorot_uniform_with_a_small_output_layer():
-    layers = layered([(20, 130), (130, 5)], "relu", output_scale=0.01).init(jax.random.key(0))
+    layers = Body([(20, 130)], "relu", 130).init(jax.random.key(0), [(130, 5)], output_scale=0.01)
     assert [float(abs(layer["kernel"]).max()) for layer in layers] == pytest.approx([0.2, 0.01], rel=0.01)
     assert not any(layer["bias"].any() for layer in layers)
 

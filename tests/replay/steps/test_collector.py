@@ -8,7 +8,8 @@ from pathrl import load_policy
 from pathrl.envs import DummyVectorEnv
 from pathrl.envs.spaces import read_spaces
 from pathrl.replay.steps import Batch, CachedReplayBuffer, Collector, ReplayBuffer, VectorReplayBuffer
-from pathrl.trainers.policy import Policy, PolicyParams, TrainedPolicy
+from pathrl.trainers.policy import Policy, PolicyParams
+from pathrl.trainers.trained_policy import TrainedPolicy
 from support import FIXTURES
 from support.corridor import Corridor, go_right
 from support.envs import Counter, Cue
