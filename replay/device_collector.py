@@ -52,7 +52,7 @@ class CollectorState(NamedTuple):
 
 
 class Fault(NamedTuple):
-    """The first non-finite number or empty mask: `kind` indexes `FAULTS`, and `step` counts within environment `env`'s episode."""
+    """The first thing wrong: `kind` indexes `FAULTS`, and `step` counts within environment `env`'s episode."""
 
     kind: Array
     env: Array

@@ -106,7 +106,7 @@ class TrainedPolicy:
         return {"_policy": dataclasses.replace(self._policy), "_params": self._params, "_memory": self._memory}
 
     def with_network(self, network: Any = None, trust: bool = False) -> "TrainedPolicy":
-        """A stored policy only names the user's network. This one can run it: the one given, or with `trust` that one."""
+        """A stored policy only names the user's network. This one runs `network`, or with `trust` the named one."""
         if (stored := self._policy.own_network) is None:
             if network is not None:
                 raise InputError("this policy has pathrl's own network; leave network out")

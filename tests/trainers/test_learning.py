@@ -57,7 +57,7 @@ def test_the_policy_follows_the_cue(name, continuous):
 
 def test_acting_through_jit_as_on_an_accelerator(monkeypatch):
     monkeypatch.setattr(host_learner, "acts_with_numpy", lambda device, policy: False)
-    monkeypatch.delattr(host_actor, "NumpyActor")
+    monkeypatch.delattr(host_actor, "host_actor_for")
     policy = trained(PPO, Cue).policy
     assert [policy(Cue().show(cue)) for cue in (0, 1)] == [5, 6]
 
