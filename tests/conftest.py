@@ -1,3 +1,4 @@
+import functools
 import os
 import tempfile
 from pathlib import Path
@@ -22,6 +23,23 @@ def _compilation_cache():
     from pathrl.trainers.compilation import enable_compilation_cache
 
     enable_compilation_cache()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_painter():
+    """Starting a painter costs more than most of these runs, so those in this process share one."""
+    from pathrl.experiments import training
+
+    class Kept(training.Curve):
+        def close(self):
+            pass
+
+    kept = functools.cache(Kept)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(training, "Curve", kept)
+        yield
+    if kept.cache_info().currsize:
+        super(Kept, kept()).close()
 
 
 @pytest.fixture(autouse=True)

@@ -44,7 +44,13 @@ def caller():
     """Holds a private instance, from a clone that is not installed. Yields it, its marker and its directory."""
     shutil.copytree(ROOT / "utils", "a-clone/utils")
     Path("a-clone/experiments").mkdir()
-    for name in ("__init__.py", "experiments/__init__.py", "experiments/cluster.py", "experiments/interrupts.py"):
+    for name in (
+        "__init__.py",
+        "experiments/__init__.py",
+        "experiments/cluster.py",
+        "experiments/local_node.py",
+        "experiments/interrupts.py",
+    ):
         shutil.copy(ROOT / name, Path("a-clone", name))
     Path("own.py").write_text("NAME = 'mine'")
     marker, pipes = new_marker(), dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
