@@ -7,6 +7,7 @@ they fall on whichever members happen to go first.
 import json
 from pathlib import Path
 
+from ..utils.files import append_whole, writing
 from .metrics_log import finite_number, read_rows
 
 _SECONDS_BETWEEN_ROWS = 0.5
@@ -24,8 +25,8 @@ class ClockLog:
             self._append(json.dumps({"step": step, **other_axes, "seconds": round(seconds, 3)}))
 
     def _append(self, line: str) -> None:
-        with self._path.open("a") as file:
-            file.write(line + "\n")
+        with writing(self._path), self._path.open("ab", buffering=0) as file:
+            append_whole(file, line.encode() + b"\n")
 
 
 def read_clock(path: Path, axis: str = "step") -> list[tuple[float, float]]:

@@ -21,12 +21,19 @@ class TrainingLoop:
             for run in self._runs:
                 stack.enter_context(run.logging(compile_seconds, watcher))
             self._counted = time.perf_counter()
-            while self._train_to_goals() and self._settle():
-                pass
+            try:
+                while self._train_to_goals() and self._settle():
+                    pass
+            except Exception:
+                for run in self._runs:
+                    run.leave_checkpoint()
+                raise
             self._count_seconds()
             for run in self._runs:
                 if run.error is None:
                     run.save()
+                else:
+                    run.leave_checkpoint()
 
     def _train_to_goals(self) -> bool:
         """Runs that arrive early wait for the rest, so that all are evaluated in one call."""

@@ -1,5 +1,6 @@
 """metrics.jsonl and the TensorBoard events that mirror it."""
 
+import contextlib
 import json
 import os
 import struct
@@ -13,6 +14,7 @@ import google_crc32c
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from ..trainers.driver import OFFLINE_UPDATE
+from ..utils.files import append_whole, writing
 
 _encode = json.JSONEncoder(allow_nan=False).encode
 
@@ -21,42 +23,46 @@ class MetricsLog:
     """Appends rows. A resumed run passes what `sync` returned at its checkpoint, and later rows are dropped."""
 
     def __init__(self, path: Path, step: int = 0, size: int = 0) -> None:
-        self._file = path.open("ab")
-        self._file.truncate(min(size, self._file.tell()))
-        self._file.seek(0, os.SEEK_END)
         now = time.time_ns()
-        self._events = path.with_name(f"events.out.tfevents.{now // 10**9}.{now % 10**9:09}").open("wb")
-        self._write_event(Event(file_version="brain.Event:2"))
-        self._write_event(Event(step=step + 1, session_log=SessionLog(status=SessionLog.START)))  # hides dropped rows
+        with writing(path), contextlib.ExitStack() as files:
+            self._file = files.enter_context(path.open("ab", buffering=0))
+            self._file.seek(self._file.truncate(min(size, self._file.tell())))
+            events = path.with_name(f"events.out.tfevents.{now // 10**9}.{now % 10**9:09}")
+            self._events = files.enter_context(events.open("wb", buffering=0))
+            restart = Event(step=step + 1, session_log=SessionLog(status=SessionLog.START))  # hides dropped rows
+            append_whole(self._events, _record(Event(file_version="brain.Event:2")) + _record(restart))
+            self._files = files.pop_all()
 
     def write(self, rows: Iterable[tuple[int, Mapping[str, float | None]]]) -> None:
+        lines, records = [], []
         for step, metrics in rows:
-            self._file.write(_encode({"step": step, **metrics}).encode() + b"\n")
+            lines.append(_encode({"step": step, **metrics}).encode() + b"\n")
             # TensorBoard has one axis, so offline updates get charts of their own.
             event = Event(step=int(metrics.get(OFFLINE_UPDATE) or step))
             prefix = "offline/" if OFFLINE_UPDATE in metrics else ""
             for name, value in metrics.items():
                 if value is not None and name != OFFLINE_UPDATE:
                     event.summary.value.add(tag=prefix + name, simple_value=value)
-            self._write_event(event)
-        self._file.flush()
-        self._events.flush()
+            records.append(_record(event))
+        append_whole(self._file, b"".join(lines))
+        append_whole(self._events, b"".join(records))
 
     def sync(self) -> int:
         """Makes the rows so far durable, and returns their size in bytes."""
-        os.fsync(self._file.fileno())
+        with writing(str(self._file.name)):
+            os.fsync(self._file.fileno())
         return self._file.tell()
 
     def close(self) -> None:
-        self._file.close()
-        self._events.close()
+        self._files.close()
 
-    def _write_event(self, event: Any) -> None:
-        """Frames one TFRecord. SummaryWriter would add a thread, and a record for every single number."""
-        event.wall_time = time.time()
-        data = event.SerializeToString()
-        length = struct.pack("<Q", len(data))
-        self._events.write(length + _masked_crc(length) + data + _masked_crc(data))
+
+def _record(event: Any) -> bytes:
+    """Frames one TFRecord. SummaryWriter would add a thread, and a record for every single number."""
+    event.wall_time = time.time()
+    data = event.SerializeToString()
+    length = struct.pack("<Q", len(data))
+    return length + _masked_crc(length) + data + _masked_crc(data)
 
 
 def _masked_crc(data: bytes) -> bytes:

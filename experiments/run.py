@@ -12,10 +12,12 @@ from ..trainers.callbacks import Callback, run_callbacks
 from ..trainers.driver import OFFLINE_UPDATE, Advance, Goal, Learner, Row
 from ..utils.errors import InputError, RunError
 from ..utils.files import write_json
+from .best import Best
 from .clock import ClockLog
 from .curve import Curve
+from .inputs import start_from_policy
 from .metrics_log import MetricsLog
-from .run_directory import RunDirectory
+from .run_directory import AT_START, RunDirectory
 
 Watcher = Callable[[int, Row], None]
 """Is given the step and the latest row whenever a run logs."""
@@ -58,21 +60,11 @@ class Run:
         self.title = f"{config.algorithm.upper()} on {config.env or config.env_fn or config.dataset}"
         self.state = RunState(config.schedule_steps or config.total_steps)
         self.error: RunError | None = None
-        saved = directory.checkpoints.load("latest")
-        if saved is not None:
-            if "run" not in saved:
-                raise InputError(
-                    f"{directory.path} holds a checkpoint of AwrTrainer, DQN or PPO; choose another workdir"
-                )
-            learner.load_state_dict(saved)
-            self.state = RunState(**saved["run"])
-            self.state.schedule_steps = self.state.schedule_steps or config.total_steps  # if it was only offline
-        elif directory.summary.exists():
-            raise InputError(
-                f"{directory.path} holds a finished run without its latest checkpoint; choose another workdir"
-            )
-        best = directory.checkpoints.load("best", only=("eval_return",))
-        self._best_return = None if best is None else best["eval_return"]
+        saved = self._load()
+        self._best = Best(directory.checkpoints, saved)
+        self._first_policy = learner.policy if saved is None else None  # until a checkpoint is saved
+        self.saved_position = self._position
+        """The steps and the offline updates from which the run would resume."""
         self._wall_origin = started - self.state.wall_seconds
         self._additions: Row = {}
         self._stopped = False
@@ -83,10 +75,31 @@ class Run:
                 stacklevel=2,
             )
 
+    def _load(self) -> dict[str, Any] | None:
+        """Goes on from the latest checkpoint, and returns it. None if the run is at its start."""
+        config, directory = self.config, self.directory
+        saved = directory.checkpoints.load("latest")
+        if saved is None:
+            if directory.summary.exists():
+                raise InputError(
+                    f"{directory.path} holds a finished run without its latest checkpoint; choose another workdir"
+                )
+            return None
+        if AT_START in saved:
+            start_from_policy(config, None, self.learner)
+            return None
+        if "run" not in saved:
+            raise InputError(f"{directory.path} holds a checkpoint of AwrTrainer, DQN or PPO; choose another workdir")
+        self.learner.load_state_dict(saved)
+        self.state = RunState(**saved["run"])
+        self.state.schedule_steps = self.state.schedule_steps or config.total_steps  # if it was only offline
+        return saved
+
     @contextlib.contextmanager
     def logging(self, compile_seconds: float, watcher: Watcher) -> Iterator[None]:
         """Marks the run as under way, and keeps its logs open."""
         self.state.compile_seconds += compile_seconds
+        self.directory.checkpoints.remove_partial_files()
         self.directory.write_config(self.config)
         self.directory.summary.unlink(missing_ok=True)  # it marks a finished run
         self.directory.failure.unlink(missing_ok=True)
@@ -142,10 +155,7 @@ class Run:
         self._additions |= metrics
         self.state.evaluated_step, self.state.evaluated_updates = self._position
         self.state.eval_return = metrics["eval/return"]
-        if self._best_return is None or metrics["eval/return"] >= self._best_return:
-            self._best_return = metrics["eval/return"]
-            best = {"policy": self.learner.policy.state_dict(), "step": step, "eval_return": self._best_return}
-            self.directory.checkpoints.save("best", best)
+        self._best.offer(self.learner, metrics["eval/return"])
 
     def call_back(self) -> None:
         if self._callbacks:
@@ -162,7 +172,17 @@ class Run:
 
     def save(self) -> None:
         self.state.metrics_bytes, self.state.wall_seconds = self._log.sync(), time.perf_counter() - self._wall_origin
-        self.directory.checkpoints.save("latest", {**self.learner.state_dict(), "run": dataclasses.asdict(self.state)})
+        self._best.save()
+        own = {"run": dataclasses.asdict(self.state), "best": self._best.content}
+        self.directory.checkpoints.save("latest", self.learner.state_dict() | own)
+        self._first_policy, self.saved_position = None, self._position
+
+    def leave_checkpoint(self) -> None:
+        """After a fault, whose state cannot be trusted. A run that has no checkpoint yet gets one of its start."""
+        if self._first_policy is not None and not self.directory.has_progress():
+            with contextlib.suppress(OSError):  # the fault is the news, and the run starts again without this too
+                start = {"policy": self._first_policy.state_dict(), "step": 0, AT_START: True}
+                self.directory.checkpoints.save("latest", start)
 
     def conclude(self, curve: Curve) -> dict[str, Any]:
         """Draws the curve and returns the summary, which is written only if the run has finished."""
@@ -172,7 +192,7 @@ class Run:
         summary = {
             "steps": steps,
             "eval_return": state.eval_return,
-            "best_eval_return": self._best_return,
+            "best_eval_return": self._best.eval_return,
             "wall_seconds": round(state.wall_seconds, 3),
             "compile_seconds": round(state.compile_seconds, 3),
             "steps_per_second": round(steps / max(stepping_seconds, 1e-9), 1),

@@ -11,6 +11,7 @@ import json
 import os
 import platform
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -21,12 +22,16 @@ from ..configs._loading import RUN_FORMAT
 from ..configs._schema import RunSettings, as_json, flatten
 from ..trainers.checkpoints import Checkpoints
 from ..utils.errors import InputError
-from ..utils.files import PathLike, read_json, replacing, write_json
+from ..utils.files import PathLike, read_json, replacing, write_json, writing
 from .metrics_log import finite_number
 
 Status: TypeAlias = Literal["finished", "failed", "unfinished"]
 
+AT_START = "at_start"
+"""Marks a checkpoint that has only the first policy, since the config rebuilds all the rest of a run's start."""
+
 _PACKAGES = ("jax", "jaxlib", "optax", "numpy", "gymnasium", "gym", "mujoco", "gymnax", "brax", "ale-py", "envpool")
+_FREE_TO_CHANGE = ("env_timeout",)  # it has no part in what is learned, and after a hang it may need raising
 
 
 class RunDirectory:
@@ -88,9 +93,19 @@ class RunDirectory:
     def status(self) -> Status:
         return "failed" if self.failure.exists() else "finished" if self.summary.exists() else "unfinished"
 
+    def has_progress(self) -> bool:
+        """Whether a checkpoint holds more than the run's start. One that cannot be read may."""
+        try:
+            with warnings.catch_warnings(action="ignore"):  # whoever resumes it says that it is damaged
+                saved = self.checkpoints.load("latest", only=(AT_START,))
+        except InputError:
+            return True
+        return saved is not None and AT_START not in saved
+
     def mark_failed(self, config: Config, message: str) -> None:
         """The mark stays until the run is started again."""
-        self.path.mkdir(exist_ok=True)
+        with writing(self.path):
+            self.path.mkdir(exist_ok=True)
         if not self.holds_run():
             self.write_config(config)
         with replacing(self.failure) as temporary:
@@ -135,7 +150,7 @@ class RunDirectory:
             f"{key} is {json.dumps(saved[key])} there and {json.dumps(value)} here"
             for key, value in given.items()
             if key in saved
-            and key not in ignore
+            and key not in (*ignore, *_FREE_TO_CHANGE)
             and json.dumps(value, sort_keys=True) != json.dumps(saved[key], sort_keys=True)
             and not (key in growing and isinstance(saved[key], int) and value > saved[key])
         ]

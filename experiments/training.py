@@ -3,14 +3,14 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from ..configs._schema import Config, own_network
 from ..envs.make import EnvFactory
 from ..trainers.callbacks import Callback, listed_callbacks
-from ..trainers.driver import OFFLINE_UPDATE, Driver, Row
+from ..trainers.driver import OFFLINE_UPDATE, Divergence, Driver, Row
 from ..trainers.trained_policy import TrainedPolicy
 from ..utils.files import PathLike
 from ..utils.progress import ProgressDisplay, say
@@ -59,7 +59,8 @@ def train(
 
     Raises:
         InputError: a setting is wrong, the directory holds another run, or `config.video` cannot be honoured.
-        RunError: a number became non-finite or a worker died. The last checkpoint is left as it was.
+        RunError: a number became non-finite, or a worker died or hung. The last checkpoint is left as it was.
+        OSError: the disk is full. The last checkpoint is whole then too.
         KeyboardInterrupt, SystemExit: after saving, on Ctrl-C and on SIGTERM.
     """
     started = time.perf_counter()
@@ -70,7 +71,7 @@ def train(
     if directory is not None:
         directory.require_same_run(config, ignored)
         summary = directory.summary_if_done(config)
-        if summary and directory.checkpoints.path("latest").exists():
+        if summary and directory.checkpoints.latest_is_whole():
             place = _place(summary["steps"], summary.get("offline_updates", 0))
             say(f"{directory.path} is already at {place}; raise total_steps to extend it")
             policy = directory.checkpoints.load_policy("latest")[0].with_network(own_network(config))
@@ -128,6 +129,21 @@ def _place(steps: int, offline_updates: int) -> str:
     return f"step {steps:,}" if steps or not offline_updates else f"offline update {offline_updates:,}"
 
 
+@contextlib.contextmanager
+def _saying_what_is_left(run: Run) -> Iterator[None]:
+    path = run.directory.path
+    try:
+        yield
+    except Divergence as error:
+        fix = "other settings need a new workdir"
+        if any(run.saved_position) and run.config.agent.build(run.learner.policy.spaces).with_policy:
+            fix += f", where --config.init_from={path} starts from the policy of {_place(*run.saved_position)}"
+        raise Divergence(f"{error}; {fix}") from None
+    except Exception:
+        say(f"stopped; to resume at {_place(*run.saved_position)}, repeat the command with --workdir={path}")
+        raise
+
+
 def _execute(run: Run, driver: Driver, curve: Curve) -> dict[str, Any]:
     path, learner, state = run.directory.path, run.learner, run.state
     resuming = learner.steps or state.logged_updates
@@ -135,11 +151,11 @@ def _execute(run: Run, driver: Driver, curve: Curve) -> dict[str, Any]:
     say(f"{doing}: {run.title}, in {path}")
     with Interrupts() as interrupts:
         compile_seconds = driver.finish_compiling()
-        with contextlib.closing(_Display(run)) as display:
+        with _saying_what_is_left(run), contextlib.closing(_Display(run)) as display:
             loop = TrainingLoop(driver, [run], interrupts.stop_requested)
             loop.run(compile_seconds, display.show)
-        if run.error is not None:
-            raise run.error
+            if run.error is not None:
+                raise run.error
         summary = run.conclude(curve)
         if run.finished:
             done = f"{learner.steps:,} steps" if learner.steps else f"{state.logged_updates:,} offline updates"

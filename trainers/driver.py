@@ -96,8 +96,12 @@ def checked_metrics(metrics: Mapping[str, Array], state: Tree, update: int, step
     return row
 
 
-def diverged(update: int, step: int, broken_metrics: Iterable[str]) -> RunError:
-    return RunError(
+class Divergence(RunError):
+    """Learning itself went wrong, so resuming with the same settings would only repeat it."""
+
+
+def diverged(update: int, step: int, broken_metrics: Iterable[str]) -> Divergence:
+    return Divergence(
         f"update {update} (step {step} of the run) gave non-finite {', '.join(broken_metrics) or 'parameters'}; "
         "lower the learning rates, or scale the rewards down"
     )

@@ -2,9 +2,11 @@
 
 import codecs
 import contextlib
+import errno
 import json
 import os
 from collections.abc import Iterator
+from io import FileIO
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,6 +15,38 @@ from .errors import InputError
 PathLike: TypeAlias = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 1 << 20
+
+_PARTIAL = ".{}.partial"
+
+
+class DamagedFile(InputError):
+    """A file is not as it was written. Unlike one of a newer version, it may be passed over for an older copy."""
+
+    def __init__(self, path: PathLike, kind: str, reason: str) -> None:
+        super().__init__(path, kind, reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return "cannot read {} as a {} ({}); restore it from a copy".format(*self.args)
+
+
+class DiskFull(OSError):
+    """A full disk, a quota or a limit on the size of files."""
+
+    def __str__(self) -> str:
+        return f"cannot write {self.filename}: {self.strerror}; make room, and repeat the command"
+
+
+class Version(NamedTuple):
+    """Differs once a file has been replaced or written to."""
+
+    inode: int
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Version":
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
 class Format(NamedTuple):
@@ -47,17 +81,65 @@ def _sync(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: PathLike, temporary: Path | None = None) -> Iterator[Path]:
-    """Yields a temporary name to write to, by default a hidden one, then syncs it and renames it over `path`."""
-    target = Path(path)
-    temporary = temporary or target.with_name(f".{target.name}.partial")
+def writing(path: PathLike) -> Iterator[None]:
+    """Names `path` if the block runs out of room."""
     try:
-        yield temporary
-        _sync(temporary)
-        temporary.replace(target)
-        _sync(target.parent)
-    finally:
-        temporary.unlink(missing_ok=True)
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise DiskFull(error.errno, os.strerror(error.errno), os.fspath(path)) from error
+
+
+@contextlib.contextmanager
+def replacing(
+    path: PathLike, temporary: Path | None = None, *, old_as: Path | None = None, make_folder: bool = False
+) -> Iterator[Path]:
+    """Yields a temporary name to write to, by default a hidden one, then syncs it and renames it over `path`.
+
+    The file that it replaces lives on under the name `old_as`, if that is given.
+    """
+    target = Path(path)
+    temporary = temporary or target.with_name(_PARTIAL.format(target.name))
+    with writing(target):
+        if make_folder:
+            target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield temporary
+            _sync(temporary)
+            if old_as is not None:
+                _keep(target, old_as)
+            temporary.replace(target)
+            _sync(target.parent)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def _keep(path: Path, other_name: Path) -> None:
+    """With a link, a reader never finds `path` missing. Where there are no links, the file is renamed."""
+    other_name.unlink(missing_ok=True)
+    try:
+        os.link(path, other_name)
+    except OSError:
+        path.replace(other_name)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """What a killed process left of its writes. The caller must be the folder's only writer."""
+    for path in folder.glob(_PARTIAL.format("*")):
+        path.unlink()
+
+
+def append_whole(file: FileIO, data: bytes) -> None:
+    """Appends all of `data` to an unbuffered file, or on a full disk none of it."""
+    start, rest = file.tell(), memoryview(data)
+    with writing(str(file.name)):
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError:
+            file.seek(file.truncate(start))
+            raise
 
 
 def write_json(path: PathLike, content: Any, temporary: Path | None = None) -> None:

@@ -1,8 +1,9 @@
 """Saves a tree as named arrays plus JSON. Nothing is pickled."""
 
+import contextlib
 import json
-import zlib
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -10,9 +11,14 @@ from urllib.parse import quote
 import numpy as np
 import safetensors.numpy
 
+from .checksums import array_bytes, checksum, is_sealed, sealed, verified
 from .errors import InputError, one_line
-from .files import Format, PathLike, replacing
+from .files import DamagedFile, Format, PathLike, replacing
 from .trees import Tree
+
+MAX_HEADER_BYTES = 100_000_000  # safetensors reads no more
+
+_DAMAGE = (safetensors.SafetensorError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 def split_tree(tree: Tree, separator: str = ".", kinds: str = "biuf") -> tuple[Any, dict[str, np.ndarray]]:
@@ -66,64 +72,100 @@ def join_tree(outline: Any, read_array: Callable[[str], np.ndarray]) -> Tree:
     return children if kind == "list" else tuple(children)
 
 
-def _checksum(array: np.ndarray) -> int:
-    return zlib.crc32(array.reshape(-1).view(np.uint8).data)
-
-
 def save_tree(path: PathLike, tree: Tree, file_format: Format) -> None:
-    """Writes a safetensors file whose metadata holds the outline, the format's stamp and checksums."""
-    outline, arrays = split_tree(tree)
-    checksums = {name: _checksum(array) for name, array in arrays.items()}
-    header = {**file_format.stamp, "outline": outline, "checksums": checksums}
     with replacing(path) as temporary:
-        temporary.touch()
-        mode = temporary.stat().st_mode
-        try:
-            safetensors.numpy.save_file(arrays, temporary, metadata={"pathrl": json.dumps(header)})
-        except safetensors.SafetensorError as error:
-            raise OSError(f"cannot write {path}: {error}") from error
-        temporary.chmod(mode)  # safetensors makes the file private, whatever the umask says
+        write_tree(temporary, tree, file_format)
+
+
+def write_tree(path: Path, tree: Tree, file_format: Format) -> None:
+    """Writes a safetensors file whose metadata holds the outline, the format's stamp and checksums.
+
+    The library's own writer cannot seal its header, hides why a write failed, and leaves a file behind if killed.
+    """
+    outline, found = split_tree(tree)
+    widest_first = sorted(found.items(), key=lambda item: -item[1].itemsize)  # so that each is aligned
+    arrays = {name: array.astype(array.dtype.newbyteorder("<"), copy=False) for name, array in widest_first}
+    checksums = {name: checksum(array) for name, array in arrays.items()}
+    metadata = {"pathrl": json.dumps({**file_format.stamp, "outline": outline, "checksums": checksums})}
+    table, end = dict[str, Any](__metadata__=metadata), 0
+    for name, array in arrays.items():
+        if array.itemsize > 8:
+            raise ValueError(f"cannot save {name} of type {array.dtype}; use at most 64 bits")
+        dtype = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        table[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [end, end := end + array.nbytes]}
+    text, opening = json.dumps(table, separators=(",", ":")).encode(), b'{"__metadata__":{'
+    header = sealed(text + b" " * (-len(sealed(text, opening)) % 8), opening)
+    if len(header) > MAX_HEADER_BYTES:
+        raise OSError(f"cannot write {path}: its outline is above the limit of {MAX_HEADER_BYTES:,} bytes")
+    with path.open("wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        file.writelines(map(array_bytes, arrays.values()))
 
 
 def tree_to_bytes(tree: Tree, file_format: Format) -> bytes:
-    """For sending: a line of JSON, and then the arrays as safetensors."""
+    """For sending: a line of JSON with the checksum of the whole, and then the arrays as safetensors."""
     outline, arrays = split_tree(tree)
-    return json.dumps({**file_format.stamp, "outline": outline}).encode() + b"\n" + safetensors.numpy.save(arrays)
+    line = json.dumps({**file_format.stamp, "outline": outline}).encode()
+    return sealed(line + b"\n" + safetensors.numpy.save(arrays), b"{")
 
 
 def tree_from_bytes(data: bytes, file_format: Format, source: str) -> Tree:
     line, _, rest = data.partition(b"\n")
     try:
-        header = json.loads(line)
+        has_seal, header = is_sealed(data), json.loads(line)
         file_format.check(header, source)
+        _require_seal_or_old_keys(has_seal, header, {*file_format.stamp, "outline"})
         return join_tree(header["outline"], safetensors.numpy.load(rest).__getitem__)
     except InputError:
         raise
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RecursionError) as error:
+    except _DAMAGE as error:
         raise InputError(f"cannot read {source} as {file_format.name} ({one_line(error)}); send them again") from error
 
 
 def load_tree(path: PathLike, file_format: Format, only: tuple[str, ...] | None = None) -> Tree:
     """Reads what `save_tree` wrote; `only` picks keys of a dict at the top, leaving the rest on disk."""
+    with _opened(Path(path), file_format) as (outline, read_array):
+        if only is not None:
+            outline = {"dict": [item for item in outline["dict"] if item[0] in only]}
+        return join_tree(outline, read_array)
+
+
+def verify_tree(path: PathLike, file_format: Format) -> None:
+    """DamagedFile unless all of it would load. Memory holds one array at a time."""
+    with _opened(Path(path), file_format) as (outline, read_array):
+        join_tree(outline, lambda name: np.array(read_array(name).size))
+
+
+@contextlib.contextmanager
+def _opened(path: Path, file_format: Format) -> Iterator[tuple[Any, Callable[[str], np.ndarray]]]:
+    """A file's outline, and a reader that gives each of its arrays once. Failures inside the block count as damage."""
     try:
+        has_seal = is_sealed(_header_bytes(path))
         # Mapping the file would hold a second copy of a large buffer in memory.
-        with safetensors.safe_open(Path(path), framework="numpy", backend="pread") as file:
-            header = json.loads((file.metadata() or {}).get("pathrl", "{}"))
+        with safetensors.safe_open(path, framework="numpy", backend="pread") as file:
+            metadata = file.metadata() or {}
+            header = json.loads(metadata.get("pathrl", "{}"))
             file_format.check(header, path)
-
-            def read_array(name: str) -> np.ndarray:
-                array = file.get_tensor(name)
-                if _checksum(array) != header["checksums"][name]:
-                    raise ValueError(f"the checksum of {name} is wrong")
-                return array
-
-            outline = header["outline"]
-            if only is not None:
-                outline = {"dict": [item for item in outline["dict"] if item[0] in only]}
-            return join_tree(outline, read_array)
+            _require_seal_or_old_keys(has_seal, metadata, {"pathrl"})
+            checksums = header["checksums"]
+            yield header["outline"], lambda name: verified(file.get_tensor(name), checksums.pop(name), name)
     except InputError:
         raise
-    except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"cannot read {path} as a {file_format.name} ({one_line(error)}); restore it from a copy"
-        ) from error
+    except PermissionError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check its permissions") from error
+    except (OSError, *_DAMAGE) as error:
+        raise DamagedFile(path, file_format.name, one_line(error).removeprefix("ValueError: ")) from error
+
+
+def _header_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        if length > min(MAX_HEADER_BYTES, os.fstat(file.fileno()).st_size - 8):
+            raise ValueError("its header is cut short or too long")
+        return file.read(length)
+
+
+def _require_seal_or_old_keys(has_seal: bool, found: Mapping[str, Any], old_keys: set[str]) -> None:
+    """A seal that is itself damaged looks like none, but it leaves a key that no file without one has."""
+    if not has_seal and found.keys() != old_keys:
+        raise ValueError("its checksum is unreadable")

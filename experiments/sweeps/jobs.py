@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...utils.errors import InputError, RunError, one_line
+from ...utils.files import DiskFull
 from ...utils.process import usable_cores
 from ..curve import Curve
 from ..drivers import Drivers
@@ -84,6 +85,8 @@ class JobRunner:
     ) -> None:
         try:
             self._train(job, should_stop, progress, drivers or self._drivers_for(job))
+        except DiskFull:
+            raise  # it is no fault of these members, and the next ones would fare no better
         except Exception as error:
             for member in job.members:
                 job.mark_failed(member, _describe(error))

@@ -2,29 +2,32 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
+from ...trainers.checkpoints import Checkpoints
+from ...utils.files import Version
 from ..run_directory import RunDirectory
-from .transfer import Piece, copies, file_tail, whole_file
+from .transfer import Piece, Receiver, copies, file_tail, whole_file
 
 
 def for_resuming(run: RunDirectory) -> Iterator[Piece]:
     """What a run reads or adds to when it goes on."""
-    saved = run.checkpoints.path("best"), run.checkpoints.path("latest")
+    saved = run.checkpoints.path("best"), *run.checkpoints.files_of_latest()
     paths = (run.config, run.metrics, run.clock, *saved, run.summary, run.failure)
     return copies((_name(run, path), path) for path in paths)
 
 
-class _Version(NamedTuple):
-    inode: int
-    size: int
-    modified: int
+class RunReceiver(Receiver):
+    """Keeps each run's previous checkpoint as the run itself does, so that it never has to travel."""
 
-    @classmethod
-    def of(cls, status: os.stat_result) -> "_Version":
-        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+    def __init__(self, folder: Path, names: Collection[str]) -> None:
+        super().__init__(folder, names)
+        self._by_latest = {own.path("latest"): own for own in (Checkpoints(folder / name) for name in names)}
+
+    def _replacing(self, path: Path) -> contextlib.AbstractContextManager[Path]:
+        return self._by_latest[path].replacing("latest") if path in self._by_latest else super()._replacing(path)
 
 
 class Mirror:
@@ -33,7 +36,7 @@ class Mirror:
     def __init__(self, run: RunDirectory) -> None:
         self._run = run
         self._marks = [run.summary, run.failure]
-        self._sent = {path: _Version.of(path.stat()) for path in self._files()}
+        self._sent = {path: Version.of(path.stat()) for path in self._files()}
         self._growing: set[Path] = set()
 
     def changes(self) -> Iterator[Piece]:
@@ -44,32 +47,33 @@ class Mirror:
             vouching = [*self._marks, self._run.checkpoints.path("latest")]
             opened = self._open(stack, vouching)
             opened |= self._open(stack, [x for x in self._files() if x not in vouching])
-            gone = [mark for mark in self._marks if mark in self._sent and mark not in opened]
+            removable = *self._marks, self._run.checkpoints.path("best")
+            gone = [path for path in removable if path in self._sent and path not in opened]
             if self._run.config in opened:
                 yield from self._change(self._run.config, *opened.pop(self._run.config))
-            for mark in gone:
-                del self._sent[mark]
-                yield Piece(_name(self._run, mark), "remove")
+            for path in gone:
+                del self._sent[path]
+                yield Piece(_name(self._run, path), "remove")
             for path in reversed(opened):
                 yield from self._change(path, *opened[path])
 
     def _files(self) -> list[Path]:
-        """Hidden ones are locks and unfinished writes."""
+        """Hidden ones are locks and unfinished writes. A `RunReceiver` keeps a previous checkpoint of its own."""
         found = list[Path]()
         for folder, folders, names in os.walk(self._run.path):
             folders[:] = [name for name in folders if not name.startswith(".")]
             found += [Path(folder, name) for name in names if not name.startswith(".")]
-        return found
+        return [path for path in found if path != self._run.checkpoints.previous]
 
-    def _open(self, stack: contextlib.ExitStack, paths: list[Path]) -> dict[Path, tuple[BinaryIO, _Version]]:
-        opened: dict[Path, tuple[BinaryIO, _Version]] = {}
+    def _open(self, stack: contextlib.ExitStack, paths: list[Path]) -> dict[Path, tuple[BinaryIO, Version]]:
+        opened: dict[Path, tuple[BinaryIO, Version]] = {}
         for path in paths:
             with contextlib.suppress(FileNotFoundError):
                 file = stack.enter_context(path.open("rb"))
-                opened[path] = file, _Version.of(os.fstat(file.fileno()))
+                opened[path] = file, Version.of(os.fstat(file.fileno()))
         return opened
 
-    def _change(self, path: Path, file: BinaryIO, version: _Version) -> Iterator[Piece]:
+    def _change(self, path: Path, file: BinaryIO, version: Version) -> Iterator[Piece]:
         before, name = self._sent.get(path), _name(self._run, path)
         if before == version:
             return

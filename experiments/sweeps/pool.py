@@ -13,6 +13,7 @@ from typing import Any
 import cloudpickle
 
 from ...utils.errors import RunError
+from ...utils.files import DiskFull
 from ...utils.process import claim_process
 from ...utils.spawning import CLOSE_SECONDS, spawn_worker
 
@@ -91,6 +92,8 @@ class Pool:
                 topic, content = worker.pipe.recv()
                 if topic == "warning":
                     warnings.warn(content, stacklevel=2)
+                elif topic == "full":
+                    raise content
                 elif topic == "progress":
                     self._compiled.add(worker.job.kind)
                     progress(content)
@@ -100,6 +103,8 @@ class Pool:
                         yield job, None
             if alive:
                 return
+        except DiskFull:
+            raise
         except (EOFError, OSError):
             worker.process.join(CLOSE_SECONDS)
         self._workers.remove(worker)
@@ -137,5 +142,8 @@ def _serve(pipe: Connection, packed_runner: bytes, claim: bool) -> None:
     with contextlib.closing(cloudpickle.loads(packed_runner)()) as runner:
         tell("idle")
         while packed_job := inbox.get():
-            runner(cloudpickle.loads(packed_job), stop.is_set, lambda content: tell("progress", content))
+            try:
+                runner(cloudpickle.loads(packed_job), stop.is_set, lambda content: tell("progress", content))
+            except DiskFull as error:
+                tell("full", error)
             tell("idle")

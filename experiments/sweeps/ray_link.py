@@ -11,10 +11,10 @@ from ...utils.errors import InputError, RunError, one_line
 from ..cluster import installation_check, worker_options
 from .capacity import Capacity
 from .jobs import Job
-from .mirror import for_resuming
+from .mirror import RunReceiver, for_resuming
 from .ray_worker import News
 from .shipments import Shipments
-from .transfer import Receiver, parcels
+from .transfer import parcels
 
 
 class WorkerLost(Exception):
@@ -41,7 +41,7 @@ class Link:
             job = job.locked(stack)
             if not job.members or not self._start(job, should_stop):
                 return
-            receiver = stack.enter_context(contextlib.closing(Receiver(job.folder, [x.name for x in job.members])))
+            receiver = stack.enter_context(contextlib.closing(RunReceiver(job.folder, [x.name for x in job.members])))
             while True:
                 news = self._call("news", should_stop())
                 hear(news._replace(parcel=[]))

@@ -53,4 +53,4 @@ def _dataset_files(text: str) -> tuple[Path, list[Path]]:
 
 def _policy_files(text: str) -> tuple[Path, list[Path]]:
     run = RunDirectory(text)
-    return run.path, [run.config, run.checkpoints.path("latest")]
+    return run.path, [run.config, *run.checkpoints.files_of_latest()]

@@ -189,7 +189,7 @@ class Sweeper:
         for member in members:
             groups.setdefault(member.kind, []).append(member)
             run = self._directory.run_of(member)
-            if run.status() == "failed" and not run.checkpoints.path("latest").exists():
+            if run.status() == "failed" and not run.has_progress():
                 self._directory.seats.pop(member.name, None)  # it starts afresh, so it need not drag idle places along
         local, pool_size = self._trains_here(members), self._pool_size(members)
         here, pooled = list[Job](), list[Job]()

@@ -96,10 +96,12 @@ class Receiver:
     def _new_version(self, path: Path) -> BinaryIO:
         if self._partial is None or self._partial[0] != path:
             self.close()
-            path.parent.mkdir(parents=True, exist_ok=True)
-            temporary = self._replacement.enter_context(replacing(path))
+            temporary = self._replacement.enter_context(self._replacing(path))
             self._partial = path, self._replacement.enter_context(temporary.open("wb"))
         return self._partial[1]
+
+    def _replacing(self, path: Path) -> contextlib.AbstractContextManager[Path]:
+        return replacing(path, make_folder=True)
 
     def _complete(self) -> None:
         while self._unsynced:

@@ -95,7 +95,7 @@ def test_a_larger_total_extends_and_schedules_keep_their_first_horizon():
 
 def test_exploration_and_the_target_period_survive_resuming():
     settings = {"agent.final_explore_rate": 0.1, "agent.explore_fraction": 1, "agent.target_period": 800}
-    for total in (500, 700, 1000):
+    for total in (300, 500, 700, 1000):
         train(small_config("dqn", settings | {"schedule_steps": 1000, "total_steps": total}), "run")
         learner = Checkpoints("run").load("latest")["learner"]
         assert (learner["explore_rate"], learner["since_target"]) == pytest.approx((1 - 0.9e-3 * total, total % 800))
@@ -121,7 +121,7 @@ def test_a_finished_run_is_left_alone_and_any_other_difference_is_refused():
     with pytest.raises(InputError, match='algorithm is "ppo" there'):
         train(small_config("awr"), "run")
     assert contents("run") == before
-    Checkpoints("run").path("latest").unlink()
+    Checkpoints("run").path("latest").unlink()  # it saved only once, so there is no previous one
     with pytest.raises(InputError, match="without its latest checkpoint"):
         train(small_config(), "run")
 
