@@ -27,6 +27,10 @@ class RunSettings(Settings):
     max_episode_steps: int | None = setting(None, "A time limit, in place of the registered one.", least=1)
     num_envs: int = setting(1, "Environments stepped together.", least=1, most=2**16)
     env_workers: int = setting(0, "Processes to spread slow environments over; 0 for none.", least=0, most=1024)
+    env_timeout: float | None = setting(
+        600.0, "Seconds that a reset or a step may take in one of `env_workers`; None for no limit.", above=0
+    )
+    action_masks: bool = setting(True, 'Honour the masks that an environment gives as info["action_mask"].')
     seed: int = setting(0, "Decides the whole run.", least=0)
     total_steps: int = setting(1_000_000, "Train until the first update at or past this step.", least=0)
     schedule_steps: int | None = setting(None, "Where schedules end; by default the first `total_steps`.", least=1)

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from ..utils.errors import RunError
 from ..utils.trees import Tree
 from .base import Step
@@ -20,7 +18,7 @@ class AbsentEnvs:
     def reset(self, seeds: Sequence[int]) -> None:
         """There is no episode to begin."""
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: Tree) -> Step:
         raise RunError("this learner has no environment to step")
 
     def snapshot(self) -> list[Tree]:

@@ -2,11 +2,12 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..utils.trees import Tree
+from ..utils.trees import Tree, tree_leaves
 
 # Environments write "no bound" as infinity or as the largest float32.
 _UNBOUNDED = 1e30
@@ -51,6 +52,9 @@ class ArraySpace:
 
     @functools.cached_property
     def bounded(self) -> np.ndarray:
+        if self.dtype.kind in "iu" and self.dtype.itemsize >= 4:  # Gymnasium turns infinity into the type's limit
+            limits = np.iinfo(self.dtype)
+            return (self.high < limits.max) & ((self.low > limits.min) | (self.low == 0))
         return (self.low.astype(np.float64) > -_UNBOUNDED) & (self.high.astype(np.float64) < _UNBOUNDED)
 
     @functools.cached_property
@@ -79,6 +83,28 @@ def leaves_in_order(space: Any, values: Tree) -> list[Any]:
     found: list[Any] = []
     map_space(lambda _, leaf: found.append(leaf), space, values)
     return found
+
+
+def count_rows(values: Tree) -> int:
+    """Of arrays `[N, ...]`, however they are nested; 0 if there are none."""
+    return next(map(len, tree_leaves(values)), 0)
+
+
+def row_splitter(space: Any) -> Callable[[Tree], list[Tree]] | None:
+    """From arrays `[N, ...]` to N values that the space contains. None where indexing the one array gives them."""
+    if isinstance(space, ArraySpace) and (space.discrete or space.shape):
+        return None
+
+    def split(part: Any, values: Tree, count: int) -> Any:
+        if isinstance(part, ArraySpace):  # a Box of no shape contains arrays, and indexing would give a scalar
+            return values if part.discrete or part.shape else [values[row, ...] for row in range(count)]
+        if isinstance(part, dict):
+            columns = {key: split(child, values[key], count) for key, child in part.items()}
+            return [{key: column[row] for key, column in columns.items()} for row in range(count)]
+        rows = [split(child, own, count) for child, own in zip(part, values, strict=True)]
+        return [tuple(column[row] for column in rows) for row in range(count)]
+
+    return lambda values: split(space, values, count_rows(values))
 
 
 def blank_values(space: Any, *leading: int) -> Tree:

@@ -33,6 +33,23 @@ class Step(NamedTuple):
     idle: Sequence[int] = ()
 
 
+class InfoMasks(NamedTuple):
+    """Whether `info["action_mask"]` becomes part of the observations. If `present` is None, a reset finds out.
+
+    `seeds` are those that the first `Envs.reset` will be given. The early reset then stands in for that one, and an
+    environment sees no call that it would not have seen anyway.
+    """
+
+    present: bool | None = None
+    seeds: Sequence[int] = ()
+
+    def seed_of(self, env: int) -> int:
+        return self.seeds[env] if self.seeds else 0
+
+
+FIND_MASKS, NO_MASKS = InfoMasks(), InfoMasks(False)
+
+
 class Envs(Protocol):
     """N environments that reset themselves.
 
@@ -46,8 +63,8 @@ class Envs(Protocol):
 
     def reset(self, seeds: Sequence[int]) -> None: ...
 
-    def step(self, actions: np.ndarray) -> Step:
-        """Takes `actions [N, ...]`, already in the action space."""
+    def step(self, actions: Tree) -> Step:
+        """Takes arrays `[N, ...]`, nested and typed as the action space is. RunError if an environment fails."""
 
     def snapshot(self) -> list[Tree]:
         """For each environment, what it takes to get back to this moment."""

@@ -39,11 +39,16 @@ class EnvCalls:
         self.env = env
         self._stepped, wrapper_limit = _without_bookkeeping(env)
         self._cut_at = min(filter(None, (time_limit, wrapper_limit)), default=None)
-        self._steps, self.has_four_values = 0, False
+        self.steps, self.has_four_values = 0, False
+        """The episode's steps, with one that is under way."""
 
     def reset(self, seed: int | None = None) -> Any:
         """The observation alone."""
-        self._steps = 0
+        return self.reset_with_info(seed)[0]
+
+    def reset_with_info(self, seed: int | None = None) -> tuple[Any, Any]:
+        """The old API's `info` is None."""
+        self.steps = 0
         if seed is not None:
             try:
                 result = self.env.reset(seed=seed)
@@ -52,24 +57,24 @@ class EnvCalls:
                     raise
             else:
                 if carries_info(self.env, result):
-                    return result[0]
-                if not hasattr(self.env, "seed"):
                     return result
+                if not hasattr(self.env, "seed"):
+                    return result, None
             # The old API: even a reset that accepts a seed may have ignored it.
             if hasattr(self.env, "seed"):
                 self.env.seed(seed)
         result = self.env.reset()
-        return result[0] if carries_info(self.env, result) else result
+        return result if carries_info(self.env, result) else (result, None)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, Any]:
         """Gymnasium's five values."""
+        self.steps += 1
         result = self._stepped.step(action)
         if len(result) == 4:
             (observation, reward, done, info), self.has_four_values = result, True
             timed_out = bool(done and (info or {}).get("TimeLimit.truncated"))
             result = observation, reward, done and not timed_out, timed_out, info
-        self._steps += 1
-        return (result[0], result[1], result[2], True, result[4]) if self._steps == self._cut_at else result
+        return (result[0], result[1], result[2], True, result[4]) if self.steps == self._cut_at else result
 
     def close(self) -> None:
         if hasattr(self.env, "close"):

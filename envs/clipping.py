@@ -21,7 +21,7 @@ class ClippedRewards:
         self._envs.reset(seeds)
         self._scores[:] = 0
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: Tree) -> Step:
         rewards, ends, idle = self._envs.step(actions)
         self._scores += rewards
         for end in ends:

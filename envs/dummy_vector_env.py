@@ -33,8 +33,8 @@ class DummyVectorEnv(EnvGroup):
     def step(self, actions: Any, id: Any = None) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
         """Observations, rewards, done flags and an array of infos. A Gymnasium one's has `TimeLimit.truncated`."""
         chosen, results = self._chosen(id), []
-        if len(actions) != len(chosen):
-            raise InputError(f"got {len(actions)} actions; give one for each of {len(chosen)} environments")
+        if type(actions) is not np.ndarray or len(actions) != len(chosen):
+            actions = self._one_each(actions, len(chosen))
         infos = np.empty(len(chosen), object)
         for place, index in enumerate(chosen):
             env, action = self._calls[index], actions[place]

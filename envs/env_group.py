@@ -1,10 +1,14 @@
 """A list of environments of either API, seeded and closed together."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+
+import numpy as np
 
 from ..utils.errors import InputError
 from ..utils.settings import whole_number
+from ..utils.trees import tree_take
+from .array_spaces import count_rows
 from .calls import EnvCalls
 from .gymnasium_vector import is_vector_env
 
@@ -40,8 +44,30 @@ class EnvGroup:
         for env in self._calls:
             env.close()
 
+    def _one_each(self, actions: Any, count: int) -> Any:
+        """`count` actions, from a sequence of them or from arrays `[count, ...]` nested as the action space is."""
+        if isinstance(actions, Mapping) or _is_batch(getattr(self.envs[0], "action_space", None), actions, count):
+            actions = [tree_take(actions, row) for row in range(count_rows(actions))]
+        if len(actions) != count:
+            raise InputError(f"got {len(actions)} actions; give one for each of {count} environments")
+        return actions
+
     def _reset_one(self, index: int) -> Any:
         return self._calls[index].reset(self._next_seeds.pop(index, None))
+
+
+def _is_batch(space: Any, values: Any, count: int) -> bool:
+    """Whether `values` are arrays `[count, ...]` for the parts of a nested space."""
+
+    def fits(part: Any, own: Any) -> bool:
+        if hasattr(part, "spaces"):
+            return _is_batch(part, own, count)
+        return isinstance(own, np.ndarray) and own.shape == (count, *(part.shape or ()))
+
+    parts = getattr(space, "spaces", None)
+    if isinstance(parts, Mapping):
+        return isinstance(values, Mapping) and all(fits(part, values.get(key)) for key, part in parts.items())
+    return parts is not None and type(values) is tuple and len(values) == len(parts) and all(map(fits, parts, values))
 
 
 def made_by(env_fns: Iterable[Callable[[], Any]]) -> list[Any]:

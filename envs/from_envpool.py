@@ -1,5 +1,7 @@
 """EnvPool's environments, which C++ threads step together."""
 
+import functools
+import operator
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -7,13 +9,16 @@ from typing import Any
 import numpy as np
 
 from ..utils.errors import InputError
-from ..utils.trees import Tree, tree_assign, tree_copy, tree_equal, tree_take
+from ..utils.trees import Tree, tree_assign, tree_copy, tree_equal, tree_stack, tree_take
+from .array_spaces import count_rows
 from .base import EpisodeEnd, Step, info_numbers
 from .history import MAX_REPLAYED_STEPS, ActionHistory
+from .masks import MaskGuard
 from .spaces import read_spaces
 
 _NO_LIMIT = 2**31 - 1
 _TRAINING_AIDS = ("episodic_life", "reward_clip")
+_ADDRESSES = ("env_id", "players.env_id")  # the first two of a pool's action arrays
 _KNOWN_FAMILIES = ("envpool.classic_control.", "envpool.mujoco.mujoco_gym_", "envpool.atari.")
 """These use their time limit only to truncate, and draw random numbers only at a reset, sticky actions aside."""
 
@@ -43,7 +48,13 @@ class EnvPoolEnvs:
         self.num_envs = num_envs or config.num_envs
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # of bounds rounded to float32
             self.spaces = read_spaces(model.observation_space, model.action_space)
+        given = {key: spec.dtype for key, spec in model.spec.action_array_spec.items() if key not in _ADDRESSES}
+        self._action_parts = [(key.split(".") if len(given) > 1 else [], dtype) for key, dtype in given.items()]
+        if len(given) > 1:
+            self.spaces = self.spaces._replace(action=_without_addresses(self.spaces.action))
         self.observations = self.spaces.blank_observations(self.num_envs)
+        self._lengths = np.zeros(self.num_envs, int)  # kept only for the guard
+        self._guard = MaskGuard.of(self.spaces, self.observations, self._lengths.item)
         self._cut_at = min(config.max_episode_steps, time_limit or _NO_LIMIT)
         self.time_limit = None if self._cut_at == _NO_LIMIT else self._cut_at
 
@@ -57,7 +68,6 @@ class EnvPoolEnvs:
         self._config = config._replace(num_envs=self.num_envs, batch_size=self.num_envs, max_episode_steps=pool_limit)
         self._pool_class, self._spec_class = type(model), type(model.spec)
         self._columns = {key: column for column, key in enumerate(model.spec.state_array_spec)}
-        self._action_dtype = list(model.spec.action_array_spec.values())[-1].dtype
         self._everyone = np.arange(self.num_envs, dtype=np.int32)
         self._pool: Any = None
 
@@ -68,20 +78,26 @@ class EnvPoolEnvs:
         self._pool = None  # frees the old pool's threads and memory first
         self._pool = self._pool_class(self._spec_class(self._config._replace(env_seed=self._seeds)))
         self._begin_episodes(self._everyone)
+        if self._guard:
+            self._guard.check()
 
-    def step(self, actions: np.ndarray) -> Step:
-        actions = actions.astype(self._action_dtype, order="C")
+    def step(self, actions: Tree) -> Step:
         self._history.append(actions)
         step = self._step(self._everyone, actions)
         if self._episodes_stand_alone:
             for end in step.ends:
                 self._history.restart(end.env)
                 self._skippable_episodes[end.env] += 1
+        if self._guard:
+            self._guard.check()
         return step
 
-    def _step(self, members: np.ndarray, actions: np.ndarray) -> Step:
+    def _step(self, members: np.ndarray, actions: Tree) -> Step:
+        arrays = [members, members]
+        for path, dtype in self._action_parts:
+            arrays.append(functools.reduce(operator.getitem, path, actions).astype(dtype, order="C"))
         # The calls beneath the pool's `step`, which takes longer to build its dictionaries than CartPole to move.
-        self._pool._send([members, members, actions])
+        self._pool._send(arrays)
         state, columns = self._receive(members), self._columns
         rows = (state[columns["done"]] | (state[columns["elapsed_step"]] >= self._cut_at)).nonzero()[0]
         ends = [self._episode_end(state, row, int(members[row])) for row in rows.tolist()]
@@ -98,6 +114,8 @@ class EnvPoolEnvs:
         state, column = self._pool._recv(), self._columns.get("obs")
         observations = self._pool._to(state, True, True)[0] if column is None else state[column]
         tree_assign(self.observations, slice(None) if members is self._everyone else members, observations)
+        if self._guard:
+            self._lengths[members] = state[self._columns["elapsed_step"]]
         return state
 
     def _episode_end(self, state: list[np.ndarray], row: int, member: int) -> EpisodeEnd:
@@ -144,11 +162,19 @@ class EnvPoolEnvs:
         episodes, actions = np.array([saved["episodes"] for saved in snapshots]), [s["actions"] for s in snapshots]
         for episode in range(episodes.max()):
             self._begin_episodes(self._everyone[episodes > episode])
-        lengths = np.array([len(taken) for taken in actions])
+        lengths = np.array(list(map(count_rows, actions)))
         for step in range(lengths.max()):
             members = self._everyone[lengths > step]
-            self._step(members, np.array([actions[member][step] for member in members], self._action_dtype))
+            self._step(members, tree_stack([tree_take(actions[member], step) for member in members]))
         self._skippable_episodes, self._history = episodes.tolist(), self._history_of(actions)
 
     def close(self) -> None:
         self._pool = None
+
+
+def _without_addresses(space: dict[str, Any]) -> dict[str, Any]:
+    """A pool with several action arrays lists the environments' numbers among them."""
+    parts = {key: part for key, part in space.items() if key != "env_id"}
+    if players := {key: part for key, part in parts.pop("players", {}).items() if key != "env_id"}:
+        parts["players"] = players
+    return parts

@@ -1,6 +1,7 @@
 """A user's Gymnasium vector environment, in any autoreset mode."""
 
 import copy
+import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,11 +9,23 @@ import gymnasium
 import numpy as np
 
 from ..utils.errors import InputError
-from ..utils.trees import Tree, tree_assign, tree_copy, tree_equal, tree_take
-from .base import EpisodeEnd, Step, info_numbers, longest_time_limit
+from ..utils.trees import Tree, tree_assign, tree_copy, tree_equal, tree_stack, tree_take
+from .array_spaces import count_rows
+from .base import NO_MASKS, EpisodeEnd, InfoMasks, Step, info_numbers, longest_time_limit
+from .faults import env_fault, place
 from .history import MAX_REPLAYED_STEPS
+from .mask_formats import MaskError, MaskReader, member_mask
+from .masks import (
+    MaskGuard,
+    allow_everything,
+    first_mask_found,
+    mask_in,
+    takes_info_masks,
+    warn_of_late_mask,
+    with_info_masks,
+)
 from .single import declared_time_limit
-from .spaces import read_spaces
+from .spaces import MASK_KEY, UNMASKED_KEY, read_spaces
 
 _NEXT_STEP, _SAME_STEP, _DISABLED = "NextStep", "SameStep", "Disabled"
 
@@ -26,13 +39,10 @@ class _CopyFinalObservation(gymnasium.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return (
-            copy.deepcopy(observation) if terminated or truncated else observation,
-            reward,
-            terminated,
-            truncated,
-            info,
-        )
+        if terminated or truncated:
+            observation = copy.deepcopy(observation)
+            info = {**info, MASK_KEY: copy.deepcopy(info[MASK_KEY])} if MASK_KEY in info else info
+        return observation, reward, terminated, truncated, info
 
 
 class GymnasiumVectorEnvs:
@@ -41,7 +51,7 @@ class GymnasiumVectorEnvs:
     Its members' random states are out of reach, so it is restored by replaying every action since it was seeded.
     """
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, masks: InfoMasks = NO_MASKS) -> None:
         self._env = env
         # Gymnasium's vector classes share their metadata with the member's class, so it may be another's mode.
         inner = getattr(env, "unwrapped", env)
@@ -54,55 +64,129 @@ class GymnasiumVectorEnvs:
             )
         if self._mode == _SAME_STEP and isinstance(inner, gymnasium.vector.SyncVectorEnv):
             inner.envs = [_CopyFinalObservation(member) for member in inner.envs]
-        self.num_envs = int(env.num_envs)
+        self.num_envs, self._members = int(env.num_envs), getattr(inner, "envs", [None])
         self.spaces = read_spaces(env.single_observation_space, env.single_action_space)
-        self.time_limit = longest_time_limit(map(declared_time_limit, getattr(inner, "envs", [None])))
-        self.observations = self.spaces.blank_observations(self.num_envs)
+        self.time_limit = longest_time_limit(map(declared_time_limit, self._members))
         self._resetting: list[int] = []
-        self._seed = 0
-        self._actions: list[np.ndarray] | None = []
+        self._seed, self._calls, self._starts = 0, 0, [0] * self.num_envs  # episodes start at a number of calls
+        self._actions: list[Tree] | None = []
+        self._early: tuple[int, Any] | None = None
+        self._reader, self._masks_unexpected = None, False
+        if masks.present is not False and takes_info_masks(self.spaces):
+            reader = MaskReader(self.spaces.action)
+            if masks.present or first_mask_found(reader, self._first_info(masks.seed_of(0))):
+                self.spaces, self._reader = with_info_masks(self.spaces), reader
+            self._masks_unexpected = self._reader is None
+        self.observations = self.spaces.blank_observations(self.num_envs)
+        self._shown = self.observations[UNMASKED_KEY] if self._reader else self.observations
+        self._guard = MaskGuard.of(self.spaces, self.observations, self._steps_of)
+
+    def _first_info(self, seed: int) -> Any:
+        """Member 0's. The reset stands in for the next one, if that has the same seed."""
+        try:
+            self._early = seed, self._env.reset(seed=seed)
+            return {MASK_KEY: _member_mask(self._early[1][1], 0)}
+        except Exception as error:
+            self.close()
+            raise self._fault(error)  # noqa: B904 (it has its cause)
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._seed, self._actions, self._resetting = seeds[0], [], []
-        tree_assign(self.observations, slice(None), self._env.reset(seed=self._seed)[0])
+        early, self._early, self._calls, self._starts = self._early, None, 0, [0] * self.num_envs
+        try:
+            observations, infos = early[1] if early and early[0] == self._seed else self._env.reset(seed=self._seed)
+            tree_assign(self._shown, slice(None), observations)
+            self._read_masks(infos, range(self.num_envs))
+        except Exception as error:
+            raise self._fault(error)  # noqa: B904 (it has its cause)
+        if self._guard:
+            self._guard.check()
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: Tree) -> Step:
         if self._actions is not None and len(self._actions) * self.num_envs < MAX_REPLAYED_STEPS:
-            self._actions.append(actions.copy())
+            self._actions.append(actions.copy() if type(actions) is np.ndarray else tree_copy(actions))
         else:
             self._actions = None
+        self._calls += 1
+        try:
+            step = self._step(actions)
+        except Exception as error:
+            raise self._fault(error)  # noqa: B904 (it has its cause)
+        if self._guard:
+            # What a member shows while it waits for its reset is acted on in vain, but there must be an action.
+            allow_everything(self.observations, self.spaces, self._resetting)
+            self._guard.check()
+        return step
+
+    def _step(self, actions: Tree) -> Step:
         observations, rewards, terminated, truncated, infos = self._env.step(actions)
-        tree_assign(self.observations, slice(None), observations)
+        tree_assign(self._shown, slice(None), observations)
         rewards, idle = np.array(rewards, np.float64), self._resetting
         done = np.logical_or(terminated, truncated)
         rewards[idle], done[idle] = 0, False
         ended = np.flatnonzero(done).tolist()
+        if self._reader:
+            self._read_masks(infos, np.flatnonzero(~done).tolist())
         ends = [self._episode_end(index, bool(terminated[index]), infos) for index in ended]
+        for index in ended:
+            self._starts[index] = self._calls + (self._mode == _NEXT_STEP)
         if self._mode == _NEXT_STEP:
             self._resetting = ended
-        elif self._mode == _DISABLED and ended:
-            fresh = self._env.reset(options={"reset_mask": done})[0]
-            tree_assign(self.observations, ended, tree_take(fresh, ended))
+        elif ended:
+            if self._mode == _DISABLED:
+                fresh, infos = self._env.reset(options={"reset_mask": done})
+                tree_assign(self._shown, ended, tree_take(fresh, ended))
+            self._read_masks(infos, ended)
         return Step(rewards.tolist(), ends, idle)
 
+    def _read_masks(self, infos: Any, members: Sequence[int]) -> None:
+        if self._reader:
+            for index in members:
+                self.observations[MASK_KEY][index] = self._mask(infos, index)
+
+    def _mask(self, infos: Any, index: int, final: bool = False) -> np.ndarray:
+        assert self._reader is not None
+        try:
+            return self._reader.read(_member_mask(infos, index), final)
+        except MaskError as error:
+            raise env_fault(error, place(index, self._steps_of(index))) from None
+
     def _episode_end(self, index: int, terminated: bool, infos: Any) -> EpisodeEnd:
-        final_observation = tree_copy(tree_take(self.observations, index))
+        final_observation, info = tree_copy(tree_take(self._shown, index)), _member_info(infos, index)
         if self._mode == _SAME_STEP:
-            info = _member_info(infos, index)
             tree_assign(final_observation, ..., info["final_obs"])
-            return EpisodeEnd(index, terminated, final_observation, info_numbers(info.get("final_info")))
-        return EpisodeEnd(index, terminated, final_observation, info_numbers(_member_info(infos, index)))
+            info = info.get("final_info")
+            infos = infos.get("final_info", {}) if isinstance(infos, Mapping) else [info] * self.num_envs
+        if self._reader:
+            final_observation = {MASK_KEY: np.array(self._mask(infos, index, True)), UNMASKED_KEY: final_observation}
+        elif self._masks_unexpected and mask_in(info) is not None:
+            self._masks_unexpected = False
+            warn_of_late_mask()
+        return EpisodeEnd(index, terminated, final_observation, info_numbers(info))
+
+    def _steps_of(self, index: int) -> int:
+        return max(self._calls - self._starts[index], 0)
+
+    def _fault(self, error: Exception) -> Exception:
+        """A member that lives in this process is found in the traceback."""
+        callers = {id(frame.f_locals.get("self")) for frame, _ in traceback.walk_tb(error.__traceback__)}
+        for index, member in enumerate(self._members):
+            if member is not None and id(member) in callers:
+                return env_fault(error, place(index, self._steps_of(index)))
+        steps = [self._steps_of(index) for index in range(self.num_envs)]
+        when = f"with its members at steps {steps!s:.200} of their episodes" if any(steps) else "at a reset"
+        return env_fault(error, f"in the vector environment {when}")
 
     def snapshot(self) -> list[Tree]:
-        actions = None if self._actions is None else np.array(self._actions)
+        actions = self._actions and tree_stack(self._actions)
         return [{"seed": self._seed, "actions": actions, "observations": tree_copy(self.observations)}]
 
     def restore(self, snapshots: Sequence[Tree], spare_seeds: Sequence[int]) -> list[int]:
         saved = snapshots[0]
         if saved["actions"] is not None and "observations" in saved:
             self.reset([saved["seed"]])
-            for actions in saved["actions"]:
-                self.step(actions)
+            for call in range(count_rows(saved["actions"])):
+                self.step(tree_copy(tree_take(saved["actions"], call)))
             if tree_equal(self.observations, saved["observations"]):
                 return []
         self.reset(spare_seeds)
@@ -121,3 +205,11 @@ def _member_info(infos: Any, index: int) -> dict[str, Any]:
         for key, value in infos.items()
         if f"_{key}" in infos and infos[f"_{key}"][index]
     }
+
+
+def _member_mask(infos: Any, index: int) -> Any:
+    """None if the member gave none. A vector environment of the user's own may leave out the `"_key"` flags."""
+    if not isinstance(infos, Mapping):
+        return mask_in(infos[index]) if infos else None
+    given = infos.get(f"_{MASK_KEY}")
+    return member_mask(infos.get(MASK_KEY), index) if given is None or given[index] else None

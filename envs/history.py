@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .spaces import ArraySpace
+from ..utils.trees import Tree, tree_assign, tree_copy, tree_take
+from .array_spaces import blank_values, count_rows, map_space
 
 MAX_REPLAYED_STEPS = 100_000
 """An episode longer than this is forgotten, so that memory stays bounded."""
@@ -19,19 +20,20 @@ class ActionHistory:
     With `shared_bound`, `MAX_REPLAYED_STEPS` counts the steps of all the environments together.
     """
 
-    def __init__(self, space: ArraySpace, open_episodes: Sequence[Any], shared_bound: bool = False) -> None:
+    def __init__(self, space: Any, open_episodes: Sequence[Any], shared_bound: bool = False) -> None:
         self._most_rows = MAX_REPLAYED_STEPS // (len(open_episodes) if shared_bound else 1)
-        longest = max(map(len, open_episodes))
-        rows = np.zeros((longest, len(open_episodes), *space.shape), space.dtype)
-        self._starts = [longest - len(actions) for actions in open_episodes]  # negative once forgotten
+        self._space, lengths = space, list(map(count_rows, open_episodes))
+        rows = blank_values(space, longest := max(lengths), len(open_episodes))
+        self._starts = [longest - length for length in lengths]  # negative once forgotten
         for index, actions in enumerate(open_episodes):
-            if len(actions):
-                rows[self._starts[index] :, index] = actions
-        self._rows = list(rows)
+            if lengths[index]:
+                tree_assign(rows, (slice(self._starts[index], None), index), actions)
+        self._rows = [tree_take(rows, step) for step in range(longest)]
         self._trim_at = longest + _FIRST_TRIM
 
-    def append(self, row: np.ndarray) -> None:
-        self._rows.append(row)
+    def append(self, row: Tree) -> None:
+        """Keeps a copy, since an environment may alter the arrays that it is given."""
+        self._rows.append(row.copy() if type(row) is np.ndarray else tree_copy(row))
         if len(self._rows) >= self._trim_at:
             unneeded = min((start for start in self._starts if self._replayable(start)), default=len(self._rows))
             del self._rows[:unneeded]
@@ -42,10 +44,11 @@ class ActionHistory:
         """The environment's next action begins an episode."""
         self._starts[index] = len(self._rows)
 
-    def actions_of(self, index: int) -> np.ndarray | None:
+    def actions_of(self, index: int) -> Tree:
         """`[steps, ...]`; None if the episode is too long to replay."""
-        start = self._starts[index]
-        return np.array([row[index] for row in self._rows[start:]]) if self._replayable(start) else None
+        if not self._replayable(start := self._starts[index]):
+            return None
+        return map_space(lambda _, *rows: np.array([row[index] for row in rows]), self._space, *self._rows[start:])
 
     def _replayable(self, start: int) -> bool:
         return len(self._rows) - start <= self._most_rows

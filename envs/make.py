@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ..utils.errors import InputError, one_line, suggest
 from ..utils.imports import import_extra, import_user_module, missing_extra
 from .atari import GameFactory, is_game, register_games
-from .base import Envs
+from .base import FIND_MASKS, NO_MASKS, Envs, InfoMasks
 from .envpool_ids import PoolFactory
 from .from_envpool import EnvPoolEnvs, is_pool
 from .gymnasium_vector import GymnasiumVectorEnvs, is_vector_env
@@ -82,9 +82,18 @@ def _make_registered(backend: str, spec: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def make_envs(
-    factory: EnvFactory, num_envs: int, workers: int = 0, time_limit: int | None = None, evaluating: bool = False
+    factory: EnvFactory,
+    num_envs: int,
+    workers: int = 0,
+    time_limit: int | None = None,
+    evaluating: bool = False,
+    masks: InfoMasks = FIND_MASKS,
+    timeout: float | None = None,
 ) -> "Envs | CompiledEnv":
-    """`num_envs` environments, the members of the vector environment that `factory` returns, or its pure JAX one."""
+    """`num_envs` environments, the members of the vector environment that `factory` returns, or its pure JAX one.
+
+    `timeout` is the seconds that a call may take in a worker.
+    """
     is_pool_id = isinstance(factory, PoolFactory)
     if workers and is_pool_id:
         raise InputError(
@@ -94,23 +103,23 @@ def make_envs(
     if workers:
         from .workers import WorkerEnvs
 
-        build = functools.partial(_serial_envs, factory, time_limit)
-        return WorkerEnvs(build, num_envs, min(workers, num_envs))
+        build = functools.partial(_serial_envs, factory, time_limit, masks)
+        return WorkerEnvs(build, num_envs, min(workers, num_envs), timeout)
     first = factory()
     if _pure_kind(first):
-        return _compiled(first, time_limit)
+        return _compiled(first, time_limit, masks)
     if is_pool(first):
         return EnvPoolEnvs(first, num_envs if is_pool_id else None, time_limit, evaluating)
     if is_vector_env(first):
-        return adopt(first, time_limit)
-    return SerialEnvs([first, *(factory() for _ in range(num_envs - 1))], time_limit)
+        return adopt(first, time_limit, masks)
+    return SerialEnvs([first, *(factory() for _ in range(num_envs - 1))], time_limit, masks)
 
 
-def _serial_envs(factory: EnvFactory, time_limit: int | None, count: int) -> SerialEnvs:
-    envs = [factory() for _ in range(count)]
+def _serial_envs(factory: EnvFactory, time_limit: int | None, masks: InfoMasks, numbers: range) -> SerialEnvs:
+    envs = [factory() for _ in numbers]
     if is_vector_env(envs[0]) or _pure_kind(envs[0]):
         raise InputError("a vector or compiled environment cannot be split over workers; set env_workers=0")
-    return SerialEnvs(envs, time_limit)
+    return SerialEnvs(envs, time_limit, masks, numbers.start)
 
 
 def _pure_kind(env: Any) -> str | None:
@@ -123,7 +132,7 @@ def _pure_kind(env: Any) -> str | None:
     return "own" if "PureEnv" in kinds else None
 
 
-def _compiled(env: Any, time_limit: int | None) -> "CompiledEnv":
+def _compiled(env: Any, time_limit: int | None, masks: InfoMasks) -> "CompiledEnv":
     from .from_brax import from_brax
     from .from_gymnax import from_gymnax
     from .pure import CompiledEnv
@@ -133,19 +142,19 @@ def _compiled(env: Any, time_limit: int | None) -> "CompiledEnv":
         env = from_gymnax(env, params, time_limit)
     elif _pure_kind(env) == "brax":
         env = from_brax(env)
-    return CompiledEnv(env, time_limit)
+    return CompiledEnv(env, time_limit, masks.present is not False)
 
 
-def adopt(env: Any, time_limit: int | None = None) -> Envs:
+def adopt(env: Any, time_limit: int | None = None, masks: InfoMasks = NO_MASKS) -> Envs:
     """`Envs` over a live environment, single or vector."""
     if _pure_kind(env):
         raise InputError("a pure JAX environment needs the compiled driver; pass its factory to pathrl.train")
     if is_pool(env):
         return EnvPoolEnvs(env, time_limit=time_limit)
     if not is_vector_env(env):
-        return SerialEnvs([env], time_limit)
+        return SerialEnvs([env], time_limit, masks)
     if time_limit is not None:
         raise InputError(
             f"a limit of {time_limit} steps cannot be put on a vector environment; wrap its members in TimeLimit"
         )
-    return GymnasiumVectorEnvs(env)
+    return GymnasiumVectorEnvs(env, masks)

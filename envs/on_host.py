@@ -10,7 +10,9 @@ import numpy as np
 from ..utils.arrays import Array
 from ..utils.pytrees import named_shapes, tree_where
 from ..utils.trees import Tree, tree_assign, tree_copy, tree_map, tree_stack, tree_take
+from .array_spaces import map_space
 from .base import EpisodeEnd, Step, info_numbers
+from .masks import MaskGuard
 from .pure import CompiledEnv
 
 __all__ = ["CompiledOnHost"]
@@ -42,14 +44,17 @@ class CompiledOnHost:
         shapes = jax.eval_shape(jax.vmap(env.reset), keys)[0]
         state = {name: np.zeros(like.shape, like.dtype) for name, like in shapes.items()}
         self._episodes = _Episodes(state, keys, np.zeros(num_envs, np.int32))
+        self._guard = MaskGuard.of(self.spaces, self.observations, lambda member: int(self._episodes.steps[member]))
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._episodes = self._episodes._replace(key=np.array([_key(seed) for seed in seeds]))
         self._begin_episodes(np.ones(self.num_envs, bool))
+        if self._guard:
+            self._guard.check()
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: Tree) -> Step:
         # A copy, since JAX may read a NumPy array in place.
-        actions = np.array(actions, self.spaces.action.dtype)
+        actions = map_space(lambda leaf, given: np.array(given, leaf.dtype), self.spaces.action, actions)
         self._episodes, observations, numbers = self._advance(self._episodes, actions)
         tree_assign(self.observations, slice(None), observations)
         rewards, terminated, ended, *info = np.asarray(numbers).T
@@ -64,6 +69,8 @@ class CompiledOnHost:
         ]
         if ends:
             self._begin_episodes(ended != 0)
+        if self._guard:
+            self._guard.check()
         return Step(rewards.tolist(), ends)
 
     def snapshot(self) -> list[Tree]:
@@ -90,7 +97,7 @@ class CompiledOnHost:
         self._episodes, observations = self._restart(self._episodes, chosen)
         tree_assign(self.observations, chosen, tree_map(lambda leaf: np.asarray(leaf)[chosen], observations))
 
-    def _advance_one(self, episode: _Episodes, action: Array) -> tuple[_Episodes, Tree, Array]:
+    def _advance_one(self, episode: _Episodes, action: Tree) -> tuple[_Episodes, Tree, Array]:
         # The inverted key keeps these apart from whatever `reset` derives from its own.
         key = jax.random.fold_in(~episode.key, episode.steps)
         outcome = self._env.step_in_own_units(key, episode.state, action, episode.steps)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,8 +13,11 @@ from ..utils.arrays import Array
 from ..utils.errors import InputError, one_line
 from ..utils.pytrees import from_named, named_leaves, named_shapes, tree_bytes
 from ..utils.seeding import BLANK_KEY
-from ..utils.trees import Tree
-from .spaces import ArraySpace, Spaces, map_space, read_spaces
+from ..utils.trees import Tree, tree_take
+from .array_spaces import ArraySpace, map_space
+from .mask_formats import MaskError, MaskReader
+from .masks import mask_in, takes_info_masks, unfit_mask, warn_of_late_mask, with_info_masks
+from .spaces import MASK_KEY, UNMASKED_KEY, Spaces, read_spaces
 
 __all__ = ["PureEnv"]
 
@@ -24,15 +27,16 @@ class PureEnv:
     """One environment as two functions that JAX can trace. pathrl batches it, resets it and applies `time_limit`.
 
     Attributes:
-        reset: `key -> (state, observation)`. The state is any pytree of arrays.
+        reset: `key -> (state, observation)`, and optionally a third value, an info dict. The state is any pytree
+            of arrays.
         step: `(key, state, action) -> (state, observation, reward, terminated, truncated)`, and optionally a
-            sixth value, a dict of numbers. It must not reset itself.
+            sixth value, an info dict. It must not reset itself. If both infos have an `action_mask`, it is honoured.
         observation_space, action_space: Gymnasium spaces.
         time_limit: episodes are truncated after this many steps.
     """
 
-    reset: Callable[[Array], tuple[Tree, Tree]]
-    step: Callable[[Array, Tree, Array], tuple[Any, ...]]
+    reset: Callable[[Array], tuple[Any, ...]]
+    step: Callable[[Array, Tree, Tree], tuple[Any, ...]]
     observation_space: Any
     action_space: Any
     time_limit: int | None = None
@@ -50,24 +54,42 @@ class Outcome(NamedTuple):
 
 
 class CompiledEnv:
-    """A `PureEnv` whose results have fixed shapes and dtypes. Its state is plain arrays by name, ready to save."""
+    """A `PureEnv` whose results have fixed shapes and dtypes. Its state is plain arrays by name, ready to save.
 
-    def __init__(self, env: PureEnv, time_limit: int | None = None) -> None:
+    With `masks`, any in the infos become part of the observations.
+    """
+
+    def __init__(self, env: PureEnv, time_limit: int | None = None, masks: bool = True) -> None:
         limit = env.time_limit if time_limit is None else time_limit
         if limit is not None and not (isinstance(limit, numbers.Integral) and 0 < int(limit) < 2**31):
             raise InputError(f"the time limit {limit!r} is not allowed; use a whole number from 1 to {2**31 - 1}")
         self.time_limit: int | None = None if limit is None else int(limit)
         declared = read_spaces(env.observation_space, env.action_space)
-        self.spaces = Spaces(*map_space(_in_jax_dtype, tuple(declared)))
+        self.spaces = self._declared = Spaces(*map_space(_in_jax_dtype, tuple(declared)))
+        self._reader: MaskReader | None = None
         self._to_env = self.spaces.coding.converter(jnp)
+
+        def step(key: Array, state: Tree, action: Tree) -> tuple[Any, ...]:
+            return env.step(key, state, map_space(lambda _, x: x, declared.action, action))  # `jit` sorts the keys
+
         # Jitted so that each is traced once, however many programs use it.
-        self._reset, self._step = jax.jit(lambda key: env.reset(key)), jax.jit(lambda *given: env.step(*given))
+        self._reset, self._step = jax.jit(lambda key: env.reset(key)), jax.jit(step)
         try:
-            self._state = self._settled_state()
+            first = self._reset.eval_shape(BLANK_KEY)
+            action = map_space(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), self.spaces.action)
+            second = self._step.eval_shape(BLANK_KEY, first[0], action)
+            self._state = _settled_state(first[0], second[0])
+            if masks and takes_info_masks(self.spaces):
+                if _mask_among(first[2:]) is not None:
+                    self.spaces, self._reader = with_info_masks(self.spaces), MaskReader(self.spaces.action)
+                elif _mask_among(second[5:]) is not None:
+                    warn_of_late_mask()
             state = jax.eval_shape(self.reset, BLANK_KEY)[0]
             outcome = jax.eval_shape(self.step, BLANK_KEY, state, self.spaces.coding.blank(), np.int32(0))
         except InputError:
             raise
+        except MaskError as error:
+            raise unfit_mask(error) from None
         except Exception as error:
             raise InputError(
                 f"the environment cannot be compiled ({one_line(error)[:400]}); in JAX, write reset(key) -> (state, "
@@ -77,14 +99,14 @@ class CompiledEnv:
         self.state_bytes = tree_bytes((state, outcome.observation))
 
     def reset(self, key: Array) -> tuple[dict[str, Array], Tree]:
-        state, observation = self._reset(key)
-        return self._pack(state), self._observation(observation)
+        state, observation, *rest = self._reset(key)
+        return self._pack(state), self._observation(observation, rest)
 
     def step(self, key: Array, state: dict[str, Array], action: Array, steps_before: Array) -> Outcome:
         """`action` is in the policy's units, and `steps_before` is the length of the episode so far."""
-        return self.step_in_own_units(key, state, self._to_env(action[None])[0], steps_before)
+        return self.step_in_own_units(key, state, tree_take(self._to_env(action[None]), 0), steps_before)
 
-    def step_in_own_units(self, key: Array, state: dict[str, Array], action: Array, steps_before: Array) -> Outcome:
+    def step_in_own_units(self, key: Array, state: dict[str, Array], action: Tree, steps_before: Array) -> Outcome:
         """As `step`, for an action that is already in the action space."""
         after, observation, reward, terminated, truncated, *rest = self._step(key, self._unpack(state), action)
         terminated, truncated = _scalar("terminated", terminated) != 0, _scalar("truncated", truncated) != 0
@@ -94,26 +116,11 @@ class CompiledEnv:
         info = {str(name): jnp.float32(x) for name, x in found if isinstance(x, jax.Array) and not x.shape}
         reward = _scalar("reward", reward).astype(jnp.float32)
         return Outcome(
-            self._pack(after), self._observation(observation), reward, terminated, truncated & ~terminated, info
+            self._pack(after), self._observation(observation, rest), reward, terminated, truncated & ~terminated, info
         )
 
     def close(self) -> None:
         """There is nothing to release."""
-
-    def _settled_state(self) -> Tree:
-        """The state's shapes, in dtypes that hold what both functions return: `reset` often gives a bare 0."""
-        state, _ = self._reset.eval_shape(BLANK_KEY)
-        action = jax.ShapeDtypeStruct(self.spaces.action.shape, self.spaces.action.dtype)
-        after = self._step.eval_shape(BLANK_KEY, state, action)[0]
-        first, second = named_shapes(state), named_shapes(after)
-        if first != second:
-            raise InputError(f"reset gives a state of shapes {first} and step gives {second}; make them agree")
-
-        def settle(one: Any, other: Any) -> Any:
-            dtype = one.dtype if one.dtype == other.dtype else jnp.result_type(one, other)
-            return jax.ShapeDtypeStruct(one.shape, dtype)
-
-        return jax.tree.map(settle, state, after)
 
     def _pack(self, state: Tree) -> dict[str, Array]:
         def plain(like: Any, leaf: Array) -> Array:
@@ -127,7 +134,7 @@ class CompiledEnv:
 
         return jax.tree.map(typed, self._state, from_named(self._state, arrays))
 
-    def _observation(self, observation: Tree) -> Tree:
+    def _observation(self, observation: Tree, infos: Sequence[Any]) -> Tree:
         def convert(space: ArraySpace, given: Array) -> Array:
             given = jnp.asarray(given)
             if given.shape != space.shape or (given.dtype.kind == "f" and space.dtype.kind != "f"):
@@ -137,7 +144,28 @@ class CompiledEnv:
                 )
             return given.astype(space.dtype)
 
-        return map_space(convert, self.spaces.observation, observation)
+        observation = map_space(convert, self._declared.observation, observation)
+        if self._reader is None:
+            return observation
+        return {MASK_KEY: jnp.asarray(self._reader.read(_mask_among(infos))), UNMASKED_KEY: observation}
+
+
+def _mask_among(infos: Sequence[Any]) -> Any:
+    """`infos` is what a function returned beyond its required values."""
+    return mask_in(infos[0]) if infos else None
+
+
+def _settled_state(state: Tree, after: Tree) -> Tree:
+    """The state's shapes, in dtypes that hold what both functions return: `reset` often gives a bare 0."""
+    first, second = named_shapes(state), named_shapes(after)
+    if first != second:
+        raise InputError(f"reset gives a state of shapes {first} and step gives {second}; make them agree")
+
+    def settle(one: Any, other: Any) -> Any:
+        dtype = one.dtype if one.dtype == other.dtype else jnp.result_type(one, other)
+        return jax.ShapeDtypeStruct(one.shape, dtype)
+
+    return jax.tree.map(settle, state, after)
 
 
 def _in_jax_dtype(space: ArraySpace) -> ArraySpace:

@@ -8,48 +8,102 @@ import numpy as np
 
 from ..utils.errors import InputError
 from ..utils.trees import Tree, tree_assign, tree_copy, tree_equal, tree_take
-from .base import EpisodeEnd, Step, as_reward, info_numbers, longest_time_limit
+from .array_spaces import row_splitter
+from .base import NO_MASKS, EpisodeEnd, InfoMasks, Step, as_reward, info_numbers, longest_time_limit
+from .faults import env_fault, place
 from .history import ActionHistory
+from .mask_formats import MaskReader
+from .masks import MaskGuard, first_mask_found, mask_in, takes_info_masks, warn_of_late_mask, with_info_masks
 from .single import SingleEnv
+from .spaces import MASK_KEY, UNMASKED_KEY
 
 
 class SerialEnvs:
-    """`Envs` over a list of environments. `time_limit` truncates episodes, on top of any limit of their own."""
+    """`Envs` over a list of environments. `time_limit` truncates episodes, on top of any limit of their own.
 
-    def __init__(self, envs: Sequence[Any], time_limit: int | None = None) -> None:
+    Messages number them from `first`.
+    """
+
+    def __init__(
+        self, envs: Sequence[Any], time_limit: int | None = None, masks: InfoMasks = NO_MASKS, first: int = 0
+    ) -> None:
         if len({id(env) for env in envs}) < len(envs):
             raise InputError("the factory returned the same environment twice; make a new one on each call")
-        self._envs = [SingleEnv(env, time_limit) for env in envs]
-        self.num_envs = len(envs)
-        self.spaces = self._envs[0].spaces
-        if any(env.spaces != self.spaces for env in self._envs):
+        self.members = [SingleEnv(env, time_limit) for env in envs]
+        self.num_envs, self._first = len(envs), first
+        self.spaces = self.members[0].spaces
+        if any(env.spaces != self.spaces for env in self.members):
             raise InputError("the factory's environments differ in their spaces; make them all alike")
-        self.time_limit = longest_time_limit(env.time_limit for env in self._envs)
+        self.time_limit = longest_time_limit(env.time_limit for env in self.members)
+        self._reader, self._masks_unexpected = None, False
+        if masks.present is not False and takes_info_masks(self.spaces):
+            reader = MaskReader(self.spaces.action)
+            if masks.present or first_mask_found(reader, self._first_info(masks.seed_of(first))):
+                self.spaces, self._reader = with_info_masks(self.spaces), reader
+            self._masks_unexpected = self._reader is None
         self.observations = self.spaces.blank_observations(self.num_envs)
         self._history = ActionHistory(self.spaces.action, [()] * self.num_envs)
-        nested = not isinstance(self.observations, np.ndarray)
-        self._put_observation = (
-            functools.partial(tree_assign, self.observations) if nested else self.observations.__setitem__
-        )
+        self._split = row_splitter(self.spaces.action)
+        self._guard = MaskGuard.of(self.spaces, self.observations, lambda row: self.members[row].steps, first)
+        shown = self.observations[UNMASKED_KEY] if self._reader else self.observations
+        self._put = shown.__setitem__ if isinstance(shown, np.ndarray) else functools.partial(tree_assign, shown)
+
+    def _first_info(self, seed: int) -> Any:
+        try:
+            return self.members[0].reset_early(seed)
+        except Exception as error:
+            self.close()
+            raise self._fault(error, 0)  # noqa: B904 (it has its cause)
 
     def reset(self, seeds: Sequence[int]) -> None:
-        for index, (env, seed) in enumerate(zip(self._envs, seeds, strict=True)):
-            self._put_observation(index, env.reset(seed))
+        for index, seed in zip(range(self.num_envs), seeds, strict=True):
+            self._begin_episode(index, seed)
         self._history = ActionHistory(self.spaces.action, [()] * self.num_envs)
+        if self._guard:
+            self._guard.check()
 
-    def step(self, actions: np.ndarray) -> Step:
-        rewards, ends, put = [], [], self._put_observation
-        self._history.append(actions.copy())  # an environment may alter the array that it is given
-        for index, env in enumerate(self._envs):
-            observation, reward, terminated, truncated, info = env.step(actions[index])
-            rewards.append(float(reward) if isinstance(reward, float) else as_reward(reward))
-            put(index, observation)
-            if terminated or truncated:
-                final_observation = tree_copy(tree_take(self.observations, index))
-                ends.append(EpisodeEnd(index, bool(terminated), final_observation, info_numbers(info)))
-                put(index, env.reset())
-                self._history.restart(index)
+    def step(self, actions: Tree) -> Step:
+        rewards, ends, put, reader = [], [], self._put, self._reader
+        self._history.append(actions)
+        if self._split:
+            actions = self._split(actions)
+        try:
+            for index, env in enumerate(self.members):
+                observation, reward, terminated, truncated, info = env.step(actions[index])
+                rewards.append(float(reward) if isinstance(reward, float) else as_reward(reward))
+                put(index, observation)
+                if reader:
+                    self.observations[MASK_KEY][index] = reader.read(mask_in(info), terminated or truncated)
+                if terminated or truncated:
+                    ends.append(self._end_episode(index, bool(terminated), info))
+        except Exception as error:
+            raise self._fault(error, index)  # noqa: B904 (it has its cause)
+        if self._guard:
+            self._guard.check()
         return Step(rewards, ends)
+
+    def _end_episode(self, index: int, terminated: bool, info: Any) -> EpisodeEnd:
+        if self._masks_unexpected and mask_in(info) is not None:
+            self._masks_unexpected = False
+            warn_of_late_mask()
+        end = EpisodeEnd(index, terminated, tree_copy(tree_take(self.observations, index)), info_numbers(info))
+        self._begin_episode(index)
+        self._history.restart(index)
+        return end
+
+    def _begin_episode(self, index: int, seed: int | None = None) -> None:
+        try:
+            self._show(index, *self.members[index].reset_with_info(seed))
+        except Exception as error:
+            raise self._fault(error, index)  # noqa: B904 (it has its cause)
+
+    def _show(self, index: int, observation: Any, info: Any) -> None:
+        self._put(index, observation)
+        if self._reader:
+            self.observations[MASK_KEY][index] = self._reader.read(mask_in(info))
+
+    def _fault(self, error: Exception, index: int) -> Exception:
+        return env_fault(error, place(self._first + index, self.members[index].steps))
 
     def snapshot(self) -> list[Tree]:
         return [
@@ -58,23 +112,32 @@ class SerialEnvs:
                 "actions": self._history.actions_of(index),
                 "observation": tree_copy(tree_take(self.observations, index)),
             }
-            for index, env in enumerate(self._envs)
+            for index, env in enumerate(self.members)
         ]
 
     def restore(self, snapshots: Sequence[Tree], spare_seeds: Sequence[int]) -> list[int]:
         lost, open_episodes = [], []
-        for index, (env, saved) in enumerate(zip(self._envs, snapshots, strict=True)):
-            replayable = "start" in saved and saved["actions"] is not None
-            observation = env.replay(saved["start"], saved["actions"]) if replayable else None
-            if observation is not None:
-                self._put_observation(index, observation)
-            if observation is None or not tree_equal(tree_take(self.observations, index), saved["observation"]):
-                self._put_observation(index, env.reset(spare_seeds[index]))
+        for index, saved in zip(range(self.num_envs), snapshots, strict=True):
+            if not self._replayed(index, saved):
+                self._begin_episode(index, spare_seeds[index])
                 lost.append(index)
             open_episodes.append(() if index in lost else saved["actions"])
         self._history = ActionHistory(self.spaces.action, open_episodes)
+        if self._guard:
+            self._guard.check()
         return lost
 
+    def _replayed(self, index: int, saved: Tree) -> bool:
+        if "start" not in saved or saved["actions"] is None:
+            return False
+        try:
+            if (reached := self.members[index].replay(saved["start"], saved["actions"])) is None:
+                return False
+            self._show(index, *reached)
+        except Exception as error:
+            raise self._fault(error, index)  # noqa: B904 (it has its cause)
+        return tree_equal(tree_take(self.observations, index), saved["observation"])
+
     def close(self) -> None:
-        for env in self._envs:
+        for env in self.members:
             env.close()

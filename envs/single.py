@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..utils.trees import Tree
+from ..utils.trees import Tree, tree_copy
+from .array_spaces import count_rows, row_splitter
 from .atari import emulator_state, restore_emulator
 from .calls import EnvCalls, require_parts
 from .spaces import read_spaces
@@ -30,33 +31,43 @@ class SingleEnv(EnvCalls):
         self.time_limit = min(filter(None, (time_limit, declared_time_limit(env))), default=None)
         self.episode_start: dict[str, Tree] = {}
         """The last seed given, and the random states from before the last reset unless that took the seed."""
+        self._early: tuple[int, tuple[Any, Any]] | None = None
 
-    def reset(self, seed: int | None = None) -> Any:
+    def reset_early(self, seed: int) -> Any:
+        """The `info` of a reset that stands in for the next one, if that has the same seed."""
+        self._early = seed, self.reset_with_info(seed)
+        return self._early[1][1]
+
+    def reset_with_info(self, seed: int | None = None) -> tuple[Any, Any]:
+        early, self._early = self._early, None
+        if early is not None and early[0] == seed:
+            return early[1]
         if seed is None:
             self.episode_start = {
                 "seed": self.episode_start["seed"],
                 "random": _get_state(self._generator()),
                 "emulator": emulator_state(self.env),
             }
-            return super().reset()
+            return super().reset_with_info()
         self.episode_start = {"seed": seed}
-        observation = super().reset(seed)
+        observation, info = super().reset_with_info(seed)
         self.spaces.check_observation(observation)
-        return observation
+        return observation, info
 
-    def replay(self, start: Mapping[str, Tree], actions: np.ndarray) -> Any:
-        """The observation that `actions` lead to from an `episode_start`; None if they cannot be replayed."""
-        observation = self.reset(start["seed"])
+    def replay(self, start: Mapping[str, Tree], actions: Tree) -> tuple[Any, Any] | None:
+        """The observation and `info` that `actions [T, ...]` lead to from an `episode_start`; None if they do not."""
+        observation, info = self.reset_with_info(start["seed"])
         if "random" in start:
             _set_state(self._generator(), start["random"])
             if not restore_emulator(self.env, start.get("emulator")):
                 return None
-            observation = self.reset()
-        for action in actions.copy():
-            observation, _, terminated, truncated, _ = self.step(action)
+            observation, info = self.reset_with_info()
+        split = row_splitter(self.spaces.action) or list
+        for action in split(tree_copy(actions)) if count_rows(actions) else ():
+            observation, _, terminated, truncated, info = self.step(action)
             if terminated or truncated:
                 return None
-        return observation
+        return observation, info
 
     def _generator(self) -> Any:
         return getattr(getattr(self.env, "unwrapped", self.env), "np_random", None)

@@ -23,6 +23,8 @@ def space_to_tree(space: Any) -> Tree:
         return tree | {"parts": {key: space_to_tree(part) for key, part in space.spaces.items()}}
     names = {"Box": ("low", "high"), "MultiDiscrete": ("nvec", "start")}.get(kind, ("n", "start"))
     arguments = {name: getattr(space, name) for name in names if hasattr(space, name)}
+    if kind == "Box" and space.dtype.kind == "i":  # an infinite bound is held as the type's limit, and a flag
+        tree["bounded"] = [space.bounded_below, space.bounded_above]
     if kind in ("Box", "MultiDiscrete") or (kind == "Discrete" and space.dtype != np.int64):
         arguments["dtype"] = np.dtype(space.dtype).name
     return tree | {"arguments": arguments}
@@ -37,4 +39,7 @@ def space_from_tree(tree: Tree) -> Any:
         return make([space_from_tree(part) for part in tree["parts"]])
     if tree["kind"] == "Dict":
         return make([(key, space_from_tree(part)) for key, part in tree["parts"].items()])
-    return make(**tree["arguments"])
+    space = make(**tree["arguments"])
+    if "bounded" in tree:
+        space.bounded_below, space.bounded_above = tree["bounded"]
+    return space

@@ -1,5 +1,6 @@
 """An environment's observation and action spaces, whichever library described them."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -17,10 +18,19 @@ _MOST_OPTIONS = 2**24  # of one choice, which may have to be stored as a float32
 
 
 class Spaces(NamedTuple):
-    """Each is an `ArraySpace`, or dicts and tuples of them."""
+    """Each is an `ArraySpace`, or dicts and tuples of them.
+
+    An action's keys keep their declared order, which is that of a policy's outputs and of a flat mask.
+    """
 
     observation: Any
     action: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spaces) and tuple(self) == tuple(other) and _keys(self.action) == _keys(other.action)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
     @property
     def coding(self) -> ActionCoding:
@@ -53,7 +63,7 @@ class Spaces(NamedTuple):
             choices = (leaf.low.tolist(), leaf.high.tolist()) if leaf.discrete else ()
             return repr((leaf.shape, choices, leaf.dtype == np.uint8 and len(leaf.shape) == 3))  # the last: an image
 
-        return map_space(outline, tuple(self)) == map_space(outline, tuple(other))
+        return Spaces(*map_space(outline, tuple(self))) == Spaces(*map_space(outline, tuple(other)))
 
     def check_observation(self, observation: Any) -> None:
         """InputError unless one observation has the nesting, shape and kind of number that its space declares."""
@@ -83,7 +93,20 @@ def read_spaces(observation_space: Any, action_space: Any) -> Spaces:
             raise InputError(f"the {role} space {_name(given)} is empty, or a part of it is; give it some content")
         if any(leaf.discrete and leaf.choices.max(initial=0) > _MOST_OPTIONS for leaf in space_leaves(space)):
             raise InputError(f"the {role} space {_name(given)} has over {_MOST_OPTIONS:,} options; make it a Box")
+    if isinstance(spaces.observation, dict) and MASK_KEY in spaces.observation and not spaces.masked:
+        entries = sum(leaf.low.size for leaf in space_leaves(spaces.observation[MASK_KEY]))
+        warnings.warn(
+            f"the observation's {MASK_KEY!r} has {entries} entries and the actions have {sum(spaces.coding.counts)} "
+            "options, so it is an input like any other and forbids nothing; give it an entry for each option",
+            stacklevel=2,
+        )
     return spaces
+
+
+def _keys(space: Any) -> list[Any]:
+    """Those of every dict in it, in order."""
+    parts = space.items() if isinstance(space, dict) else enumerate(space) if isinstance(space, tuple) else ()
+    return [(key, _keys(part)) for key, part in parts]
 
 
 def space_kinds(space: Any) -> set[str]:
@@ -102,13 +125,16 @@ def _read(space: Any, role: str) -> Any:
     if "MultiBinary" in kinds:
         return ArraySpace(role == "action", np.zeros(space.shape, space.dtype), np.ones(space.shape, space.dtype))
     if {"Discrete", "MultiDiscrete"} & kinds:
-        counts = np.asarray(space.n if "Discrete" in kinds else space.nvec)
-        low = np.zeros_like(counts) + getattr(space, "start", 0)
-        return ArraySpace(True, np.array(low, space.dtype), np.array(low + counts - 1, space.dtype))
+        counts = np.asarray(space.n if "Discrete" in kinds else space.nvec, np.int64)
+        low = np.zeros_like(counts) + np.asarray(getattr(space, "start", 0), np.int64)
+        if np.any((high := low + counts - 1) > np.iinfo(space.dtype).max):
+            raise InputError(f"the {role} space {_name(space)} runs past what {space.dtype} holds; widen its dtype")
+        return ArraySpace(True, np.array(low, space.dtype), np.array(high, space.dtype))
     if "Tuple" in kinds:
         return tuple(_read(part, role) for part in space.spaces)
     if "Dict" in kinds and isinstance(space.spaces, Mapping) and all(isinstance(k, str) for k in space.spaces):
-        return {key: _read(space.spaces[key], role) for key in sorted(space.spaces)}
+        keys = list(space.spaces) if role == "action" else sorted(space.spaces)
+        return {key: _read(space.spaces[key], role) for key in keys}
     raise InputError(
         f"the {role} space {_name(space)} is not supported; wrap the environment to have Box, Discrete, "
         f"MultiDiscrete or MultiBinary {role}s, or a Tuple or string-keyed Dict of them"

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ..utils.errors import InputError
 from ..utils.trees import Tree, tree_assign, tree_copy, tree_map, tree_take
 from .base import as_reward
 from .calls import require_parts
@@ -42,13 +41,14 @@ class VecEnv(EnvGroup):
     def step(self, actions: Any) -> tuple[Tree, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         """Observations, rewards, done flags and infos, each with an entry for every environment.
 
+        `actions` has one for each too, or is a dict or tuple of arrays `[n_envs, ...]` as the action space is nested.
         The info of one that finished has its `terminal_observation`, and whether it was `TimeLimit.truncated`.
         """
         observations, rewards, done, infos = self._observations, [], np.zeros(self.n_envs, bool), []
         if observations is None:
             raise RuntimeError("step() was called before the first episode; call reset() first")
-        if len(actions) != self.n_envs:
-            raise InputError(f"got {len(actions)} actions; give one for each of {self.n_envs} environments")
+        if type(actions) is not np.ndarray or len(actions) != self.n_envs:
+            actions = self._one_each(actions, self.n_envs)
         for index, env in enumerate(self._calls):
             observation, reward, terminated, truncated, info = env.step(actions[index])
             rewards.append(reward if type(reward) is float else as_reward(reward))

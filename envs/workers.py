@@ -1,25 +1,43 @@
 """Slow environments, spread over spawned worker processes."""
 
 import contextlib
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, wait
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
-import numpy as np
 
 from ..utils.errors import InputError, RunError, one_line
+from ..utils.progress import say
 from ..utils.spawning import CLOSE_SECONDS, spawn_worker
-from ..utils.trees import Tree, tree_assign
+from ..utils.trees import Tree, tree_assign, tree_take
 from .base import Step
 from .serial import SerialEnvs
+from .watch import Watch
+
+_POLL_SECONDS, _NOTICE_SECONDS = 1.0, 30
+_START_SECONDS = 120  # on top of the timeout, for the imports and the constructors
+
+
+class _Worker(NamedTuple):
+    name: str
+    share: slice
+    process: Any
+    pipe: Connection
+    watch: Watch
 
 
 class WorkerEnvs:
-    """`Envs` whose members live in `workers` processes. Results are the same as with `SerialEnvs`."""
+    """`Envs` whose members live in `workers` processes. Results are the same as with `SerialEnvs`.
 
-    def __init__(self, build: Callable[[int], SerialEnvs], num_envs: int, workers: int) -> None:
+    `build(numbers)` makes a range of them. A worker fails if one `reset` or `step` takes over `timeout` seconds.
+    """
+
+    def __init__(
+        self, build: Callable[[range], SerialEnvs], num_envs: int, workers: int, timeout: float | None = None
+    ) -> None:
         try:
             packed_build = cloudpickle.dumps(build)
         except Exception as error:
@@ -27,29 +45,31 @@ class WorkerEnvs:
                 f"the environment factory cannot be sent to a worker ({one_line(error)}); "
                 "define it at the top level of a module, or set env_workers=0"
             ) from error
-        self.num_envs = num_envs
-        self._shares = [slice(w * num_envs // workers, (w + 1) * num_envs // workers) for w in range(workers)]
-        self._pipes: list[Connection] = []
-        self._processes: list[Any] = []
+        self.num_envs, self._timeout, self._noticed = num_envs, timeout, False
+        self._workers: list[_Worker] = []
+        self._failure: Exception | None = None
         try:
-            for share in self._shares:
-                process, ours = spawn_worker(_serve, packed_build, share.stop - share.start, daemon=True)
-                self._pipes.append(ours)
-                self._processes.append(process)
-            self.spaces, self.time_limit = [self._receive(worker) for worker in range(workers)][0]  # noqa: RUF015
+            for number in range(workers):
+                share, watch = slice(number * num_envs // workers, (number + 1) * num_envs // workers), Watch()
+                process, pipe = spawn_worker(_serve, packed_build, range(num_envs)[share], watch, daemon=True)
+                name = f"environment worker {number} (process {process.pid})"
+                self._workers.append(_Worker(name, share, process, pipe, watch))
+            (self.spaces, self.time_limit), *others = [self._receive(one, _START_SECONDS) for one in self._workers]
+            if any(spaces != self.spaces for spaces, _ in others):
+                raise InputError("the factory's environments differ in their spaces or masks; make them all alike")
         except BaseException:
             self.close()
             raise
         self.observations = self.spaces.blank_observations(num_envs)
 
     def reset(self, seeds: Sequence[int]) -> None:
-        self._call("reset", seeds)
+        self._call("reset", list(seeds))
 
-    def step(self, actions: np.ndarray) -> Step:
+    def step(self, actions: Tree) -> Step:
         steps = self._call("step", actions)
         ends = [
-            end._replace(env=share.start + end.env)
-            for share, step in zip(self._shares, steps, strict=True)
+            end._replace(env=worker.share.start + end.env)
+            for worker, step in zip(self._workers, steps, strict=True)
             for end in step.ends
         ]
         return Step([reward for step in steps for reward in step.rewards], ends)
@@ -58,57 +78,97 @@ class WorkerEnvs:
         return [snapshot for snapshots in self._call("snapshot") for snapshot in snapshots]
 
     def restore(self, snapshots: Sequence[Tree], spare_seeds: Sequence[int]) -> list[int]:
-        lost = self._call("restore", snapshots, spare_seeds)
-        return [share.start + index for share, some in zip(self._shares, lost, strict=True) for index in some]
+        lost = self._call("restore", list(snapshots), list(spare_seeds))
+        return [worker.share.start + index for worker, some in zip(self._workers, lost, strict=True) for index in some]
 
     def close(self) -> None:
-        for pipe in self._pipes:
-            pipe.close()
-        for process in self._processes:
-            process.join(CLOSE_SECONDS)
-            process.kill()
-            process.join()
+        for worker in self._workers:
+            worker.pipe.close()
+        deadline = time.monotonic() + CLOSE_SECONDS
+        try:
+            for worker in self._workers:
+                worker.process.join(max(deadline - time.monotonic(), 0))
+        finally:  # also after another Ctrl-C, since a worker ignores the signal that ends daemons
+            for worker in self._workers:
+                worker.process.kill()
+            for worker in self._workers:
+                worker.process.join()
+                worker.watch.close()
 
-    def _call(self, method: str, *per_env: Any) -> list[Any]:
+    def _call(self, method: str, *per_env: Tree) -> list[Any]:
         """Runs a method of every worker's `SerialEnvs` on its share of the arguments."""
-        for pipe, share in zip(self._pipes, self._shares, strict=True):
+        if self._failure is not None:  # the others' answers to the failed call are still in their pipes
+            raise self._failure
+        for worker in self._workers:
             with contextlib.suppress(OSError):  # a dead worker is reported when its answer is due
-                pipe.send((method, [argument[share] for argument in per_env]))
+                worker.pipe.send((method, [tree_take(argument, worker.share) for argument in per_env]))
         results = []
-        for worker, share in enumerate(self._shares):
-            result, observations = self._receive(worker)
-            tree_assign(self.observations, share, observations)
+        for worker in self._workers:
+            try:
+                result, observations = self._receive(worker)
+            except Exception as error:
+                self._failure = error
+                raise
+            tree_assign(self.observations, worker.share, observations)
             results.append(result)
         return results
 
-    def _receive(self, worker: int) -> Any:
-        pipe, process = self._pipes[worker], self._processes[worker]
-        name = f"environment worker {worker} (process {process.pid})"
+    def _receive(self, worker: _Worker, extra_seconds: float = 0) -> Any:
         try:
-            if pipe not in wait([pipe, process.sentinel]):
+            if worker.pipe not in self._wait(worker, extra_seconds):
                 raise EOFError
-            failure, answer = pipe.recv()
+            failure, answer = worker.pipe.recv()
         except (EOFError, OSError):
-            process.join(CLOSE_SECONDS)
-            raise RunError(f"{name} died with exit code {process.exitcode}") from None
+            worker.process.join(CLOSE_SECONDS)
+            raise RunError(
+                f"{worker.name} died with exit code {worker.process.exitcode} {worker.watch.place}"
+            ) from None
         if failure is InputError:
             raise InputError(answer)
         if failure:
-            raise RunError(f"{name} failed:\n{answer}")
+            raise RunError(f"{worker.name} failed: {answer}")
         return answer
 
+    def _wait(self, worker: _Worker, extra_seconds: float) -> list[Any]:
+        """Until the worker answers or dies. It counts polls, so that a suspended machine uses up no time."""
+        poll, waited, calls = min(self._timeout or _POLL_SECONDS, _POLL_SECONDS), 0.0, -1
+        while not (ready := wait([worker.pipe, worker.process.sentinel], poll)):
+            waited, calls = waited + poll if calls == worker.watch.calls else 0.0, worker.watch.calls
+            if self._timeout is not None and waited >= self._timeout + extra_seconds:
+                where, stack = worker.watch.place, worker.watch.stack_of(worker.process.pid)
+                worker.process.kill()
+                raise RunError(
+                    f"{worker.name} hung for {waited:g} seconds {where}; "
+                    f"if it is only slow, raise env_timeout from {self._timeout:g}{stack}"
+                )
+            if waited >= _NOTICE_SECONDS and not self._noticed:
+                self._noticed = True
+                say(f"waiting for {worker.name} {worker.watch.place}; a second Ctrl-C stops without saving")
+        return ready
 
-def _serve(pipe: Connection, packed_build: bytes, count: int) -> None:
+
+def _serve(pipe: Connection, packed_build: bytes, numbers: range, watch: Watch) -> None:
     try:
-        with contextlib.closing(cloudpickle.loads(packed_build)(count)) as envs:
+        watch.start()
+        with contextlib.closing(cloudpickle.loads(packed_build)(numbers)) as envs:
+            watch.follow(dict(zip(numbers, envs.members, strict=True)))
             pipe.send((None, (envs.spaces, envs.time_limit)))
             while True:
                 try:
                     method, arguments = pipe.recv()
                 except (EOFError, OSError):
                     return
-                pipe.send((None, (getattr(envs, method)(*arguments), envs.observations)))
+                try:
+                    pipe.send((None, (getattr(envs, method)(*arguments), envs.observations)))
+                except Exception as error:
+                    _report(pipe, error)  # first, since a broken environment may hang when it is closed
+                    return
     except Exception as error:
-        bad_input = isinstance(error, InputError)
-        with contextlib.suppress(OSError):
-            pipe.send((InputError, str(error)) if bad_input else (RunError, traceback.format_exc().rstrip()))
+        _report(pipe, error)
+
+
+def _report(pipe: Connection, error: Exception) -> None:
+    ours = isinstance(error, InputError | RunError)
+    text = str(error) if ours else f"{one_line(error)}\n{traceback.format_exc().rstrip()}"
+    with contextlib.suppress(OSError):
+        pipe.send((InputError if isinstance(error, InputError) else RunError, text))

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..configs._schema import Config, RunSettings, own_network, require_consistent
-from ..envs.base import Envs
+from ..envs.base import Envs, InfoMasks
 from ..envs.clipping import ClippedRewards
 from ..envs.envpool_ids import PoolFactory
 from ..envs.make import EnvFactory, clips_rewards, factory_for_id, make_envs
@@ -16,13 +16,19 @@ from ..envs.on_host import CompiledOnHost
 from ..envs.pure import CompiledEnv
 from ..utils.errors import InputError
 from ..utils.imports import import_reference, reference_to
+from ..utils.seeding import Stream, stream_seeds
 
 
 class ConfiguredEnvs:
-    """Makes training and evaluation environments. `env_fn`, if given, stands in for what the config names."""
+    """Makes training and evaluation environments. `env_fn`, if given, stands in for what the config names.
+
+    Attributes:
+        masked: whether the environments have action masks; None until the first one that is made has shown it.
+    """
 
     def __init__(self, config: RunSettings, env_fn: EnvFactory | None = None) -> None:
         self._config, self._time_limit = config, config.max_episode_steps
+        self.masked: bool | None = None if config.action_masks else False
         if isinstance(config, Config):
             require_consistent(config)
         if env_fn is None and config.env and config.env_fn:
@@ -50,8 +56,9 @@ class ConfiguredEnvs:
         return self._factory
 
     def for_training(self, num_envs: int | None = None) -> Envs | CompiledEnv:
-        factory = self.evaluation_factory
-        envs = make_envs(factory, num_envs or self._config.num_envs, self._config.env_workers, self._time_limit)
+        factory, count = self.evaluation_factory, num_envs or self._config.num_envs
+        seeds = stream_seeds(self._config.seed, Stream.TRAIN_ENVS, count)
+        envs = self._make(count, self._config.env_workers, seeds, evaluating=False)
         return ClippedRewards(envs) if clips_rewards(factory) and not isinstance(envs, CompiledEnv) else envs
 
     def for_evaluation(self) -> Envs | CompiledEnv:
@@ -61,7 +68,17 @@ class ConfiguredEnvs:
         width = max(workers, 1)
         if isinstance(self._factory, PoolFactory):
             width = math.ceil(episodes / math.ceil(episodes / num_envs))  # the narrowest that adds no round
-        return make_envs(self.evaluation_factory, width, workers, self._time_limit, evaluating=True)
+        return self.for_playing(width, workers)
+
+    def for_playing(self, width: int, workers: int) -> Envs | CompiledEnv:
+        """Environments as evaluation plays them."""
+        return self._make(width, workers, stream_seeds(self._config.seed, Stream.EVAL_ENVS, width), evaluating=True)
+
+    def _make(self, count: int, workers: int, first_seeds: list[int], evaluating: bool) -> Envs | CompiledEnv:
+        masks, timeout = InfoMasks(self.masked, first_seeds), self._config.env_timeout
+        envs = make_envs(self.evaluation_factory, count, workers, self._time_limit, evaluating, masks, timeout)
+        self.masked = envs.spaces.masked and self._config.action_masks
+        return envs
 
 
 def on_host(envs: Envs | CompiledEnv, num_envs: int) -> Envs:
@@ -103,8 +120,10 @@ def naming_factory(config: Config, env_fn: EnvFactory | None) -> tuple[Config, t
     """`config` as its run records it, and the keys in which a run to be resumed may differ."""
     if not isinstance(config, Config):
         raise InputError(f"config={config!r} is not a Config; pass the result of pathrl.load_config(...)")
+    ignored: tuple[str, ...] = ("env_timeout",)  # it changes nothing that is learned
     # Passing a factory or a network again names it again, whatever it is now called.
-    ignored = ("agent.network",) if (network := own_network(config)) and network.pair else ()
+    if (network := own_network(config)) and network.pair:
+        ignored += ("agent.network",)
     if env_fn is None:
         return config, ignored
     return dataclasses.replace(config, env="", env_fn=reference_to(env_fn)), (*ignored, "env_fn")

@@ -5,6 +5,7 @@ import statistics
 from typing import Any
 
 from ..envs.make import EnvFactory
+from ..envs.masks import takes_info_masks, with_info_masks
 from ..envs.pure import CompiledEnv
 from ..envs.spaces import Spaces
 from ..trainers.checkpoints import CheckpointName
@@ -52,11 +53,14 @@ class SavedRun:
         self.policy = policy.with_network(network, trust)
         self._own_env = bool(values.get("env") or values.get("env_fn")) and not env
         self.config, self.environments = stored_environments(values, env, env_fn, trust)
+        if self._own_env:  # it is played as it was trained, even if its environment has gained masks since
+            self.environments.masked = policy.spaces.masked and self.config.action_masks
 
     def policy_for(self, spaces: Spaces) -> TrainedPolicy:
         """The policy, to act in an environment with these spaces. InputError if it cannot."""
-        if self._own_env and spaces != self.policy.spaces:
-            raise InputError(f"the policy is for {self.policy.spaces}, not {spaces}; use the run's environment")
+        own = self.policy.spaces
+        if self._own_env and spaces != own and not (takes_info_masks(own) and spaces == with_info_masks(own)):
+            raise InputError(f"the policy is for {own}, not {spaces}; use the run's environment")
         return self.policy.fitted_to(spaces)
 
 

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ..envs.base import InfoMasks
 from ..envs.episode_video import METADATA_SUFFIX
 from ..envs.gymnasium_vector import is_vector_env
 from ..envs.make import EnvFactory
@@ -15,7 +16,7 @@ from ..envs.monitor_tools import MonitorToolChain
 from ..envs.rendering import rgb_renderer, switch_to_rgb
 from ..envs.serial import SerialEnvs
 from ..envs.video_encoder import VideoEncoder, VideoOptions, check_frame
-from ..utils.errors import one_line
+from ..utils.errors import RunError, one_line
 
 if TYPE_CHECKING:
     from ..trainers.trained_policy import TrainedPolicy
@@ -64,7 +65,8 @@ def main() -> int:
         _serve(request)
     except Exception as error:
         ours = isinstance(error, _Refusal)
-        (request.folder / PROBLEM).write_text(str(error) if ours else one_line(error), "utf-8", "replace")
+        cause = error.__cause__ if isinstance(error, RunError) else None  # without the environment's traceback
+        (request.folder / PROBLEM).write_text(str(error) if ours else one_line(cause or error), "utf-8", "replace")
         # A failed import of MuJoCo leaves only its submodules behind.
         return MUJOCO_FAILED if not ours and any(name.startswith("mujoco.") for name in sys.modules) else 1
     return 0
@@ -102,7 +104,8 @@ def _record(env: Any, request: Request, scene: Scene) -> None:
     options = {"root_dir": request.folder / VIDEOS, "interval": 1, "metadata": scene.metadata}
     monitor = Monitor(env, request.folder, scene.prefix, video=True, video_kwargs=options)
     monitor.add_tool(_CountPlayedEpisodes())
-    with contextlib.closing(SerialEnvs([monitor], request.time_limit)) as envs:
+    masks = InfoMasks(scene.policy.spaces.masked)
+    with contextlib.closing(SerialEnvs([monitor], request.time_limit, masks)) as envs:
         run_episodes(envs, scene.policy, scene.episodes, scene.seed)
     described = [json.loads(path.read_bytes()) for path in (request.folder / VIDEOS).glob(f"*{METADATA_SUFFIX}")]
     problems = [metadata["error"] for metadata in described if metadata.get("broken")]

@@ -3,8 +3,12 @@ import pytest
 from gymnasium import spaces
 
 from pathrl import InputError
+from pathrl.envs.space_trees import space_from_tree, space_to_tree
 from pathrl.envs.spaces import Spaces, read_spaces
 from pathrl.trainers.features import encode
+from pathrl.utils.files import Format
+from pathrl.utils.tree_files import tree_from_bytes, tree_to_bytes
+from support.masked_envs import EVERYTHING
 
 ANY = spaces.Discrete(2)
 
@@ -25,6 +29,44 @@ def test_integer_boxes_round_and_discrete_actions_are_offset():
     assert to_env(spaces.Box(0, 4, ()), [[0.5]]).tolist() == [3]
 
 
+def test_boxes_with_one_bound_or_none_are_not_stretched():
+    assert to_env(spaces.Box(0, np.inf, (2,)), [[-3, 3]]).tolist() == [[0, 3]]
+    assert to_env(spaces.Box(0, np.inf, (2,), np.int64), [[-3, 2.6]]).tolist() == [[0, 3]]
+    assert to_env(spaces.Box(-np.inf, np.inf, (2,), np.int32), [[-3, 2.4]]).tolist() == [[-3, 2]]
+
+
+def test_a_multi_discrete_of_two_dimensions_has_a_logit_for_each_option():
+    coding = read_spaces(ANY, spaces.MultiDiscrete([[2, 3], [4, 5]])).coding
+    assert [(span.start, span.stop) for span in coding.option_spans] == [(0, 2), (2, 5), (5, 9), (9, 14)]
+    assert coding.converter()(np.int32([[1, 2, 3, 4]])).tolist() == [[[1, 2], [3, 4]]]
+
+
+def test_a_nested_action_is_its_choices_and_then_its_numbers():
+    coding, coded = read_spaces(ANY, EVERYTHING).coding, np.float32([[0, 1, 0, 1, 2, 0.5, 1, -1]])
+    assert (coding.counts, coding.numbers, coding.blank(7).shape) == ((3, 2, 2, 2, 3), 3, (7, 8))
+    action = coding.converter()(coded)
+    assert [(key, part.tolist(), part.dtype) for key, part in action.items() if key != "arm"] == [
+        ("turn", [-1], np.int8),
+        ("gears", [[[6, 2]]], np.uint8),
+        ("lamp", [[True, False]], bool),
+    ]
+    assert [(part.tolist(), part.dtype) for part in action["arm"]] == [([3], np.float64), ([[[1, 0]]], np.int8)]
+    assert coding.in_policy_units(action).tolist() == coded.tolist()
+
+
+def test_actions_whose_keys_are_in_another_order_are_other_actions():
+    first, second = (read_spaces(ANY, spaces.Dict([(key, ANY) for key in keys])) for keys in ("ab", "ba"))
+    assert first != second
+    assert not first.alike(second)
+    assert Spaces.from_tree(second.to_tree()) == second
+
+
+def test_gymnasiums_spaces_come_back_with_every_argument():
+    space, kind = spaces.Tuple([EVERYTHING, spaces.Box(0, np.inf, (2,), np.int32)]), Format("space", 1)
+    back = space_from_tree(tree_from_bytes(tree_to_bytes(space_to_tree(space), kind), kind, "it"))
+    assert (back, list(back[0]), back[1].is_bounded("above")) == (space, list(EVERYTHING), False)
+
+
 def test_a_tuple_of_discretes_is_one_hot():
     space = read_spaces(spaces.Tuple([spaces.Discrete(n) for n in (32, 11, 2)]), ANY).observation
     features = encode(space, (np.array([3]), np.array([10]), np.array([0])))
@@ -39,8 +81,11 @@ def test_multi_discrete_observations_with_offsets():
 @pytest.mark.parametrize(
     ("observation", "action", "message"),
     [
-        (ANY, spaces.MultiDiscrete([[2, 3], [4, 5]]), r"action space MultiDiscrete\(\[\[2 3\] \[4 5\]\]\)"),
-        (ANY, spaces.Dict({"a": ANY}), "action space Dict"),
+        (ANY, spaces.Tuple([ANY, spaces.Sequence(ANY)]), "action space Sequence"),
+        (ANY, spaces.OneOf([ANY, ANY]), "action space OneOf"),
+        (spaces.Graph(ANY, None), ANY, "observation space Graph"),
+        (ANY, spaces.Dict({1: ANY}), "action space Dict.*string-keyed"),
+        (ANY, spaces.Discrete(100, start=100, dtype=np.int8), "runs past what int8 holds"),
         (spaces.Dict({"a": spaces.Text(5)}), ANY, "observation space Text"),
         (spaces.Dict({}), ANY, "is empty"),
     ],

@@ -35,7 +35,10 @@ def test_workers_match_one_process_and_can_be_restored():
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("raise", r"(?s)worker 0 .* failed.*Traceback.*the simulator broke"), ("exit", "worker 0 .* exit code 7")],
+    [
+        ("raise", r"(?s)worker 0 .* failed.*environment 0 at step 3.*Traceback.*the simulator broke"),
+        ("exit", "worker 0 .* exit code 7 in environment 0 at step 3"),
+    ],
 )
 def test_a_dead_worker_is_named_and_no_child_remains(fault, message):
     jax.jit(lambda x: x + 1)(1)
