@@ -1,115 +1,93 @@
 """A policy's most likely actions as an ONNX model: `TrainedPolicy.act`, written again in ONNX's operators."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
-from ..envs.spaces import ArraySpace, map_space
+from ..envs.array_spaces import ArraySpace, leaves_in_order, map_space, space_leaves
+from ..envs.masks import _mask_leaves
+from ..envs.spaces import MASK_KEY
 from ..utils.errors import InputError
-from ..utils.imports import import_extra
 from ..utils.tree_files import split_tree
 from ..utils.trees import Tree
-from .convolutions import STRIDES
+from .convolutions import STRIDES, channels_last
+from .distributions import RULED_OUT, EpsilonGreedy
 from .features import Scaling
-from .policy import Policy
+from .networks import Activation, Layers
+from .onnx_nodes import Graph
+from .policy import Policy, PolicyParams
 from .trained_policy import TrainedPolicy
 
 __all__ = ["onnx_model"]
 
-# Those of ONNX 1.8 (2020), which has every operator used here. Runtimes refuse versions newer than themselves.
-OPSET, IR_VERSION = 13, 7
-
 _MOST_BYTES = 2**31 - 2**24  # of weights: a protocol buffer holds 2 GiB in all
 _ACTIVATIONS = {"relu": "Relu", "tanh": "Tanh"}
-
-
-class _Graph:
-    """A graph as it is built. A value is its name; an array among a node's inputs becomes a constant."""
-
-    def __init__(self) -> None:
-        self.onnx = import_extra("onnx", "exporting a policy", "onnx")
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-
-    def add(self, operator: str, *inputs: str | np.ndarray, output: str = "", **attributes: Any) -> str:
-        names = [given if isinstance(given, str) else self._constant(given) for given in inputs]
-        output = output or f"{operator.lower()}_{len(self.nodes)}"
-        self.nodes.append(self.onnx.helper.make_node(operator, names, [output], output, **attributes))
-        return output
-
-    def cast(self, value: str, dtype: Any, output: str = "") -> str:
-        return self.add("Cast", value, to=self._element_type(dtype), output=output)
-
-    def clip(self, value: str, low: np.ndarray, high: np.ndarray) -> str:
-        """ONNX's own Clip takes only scalar bounds."""
-        return self.add("Min", self.add("Max", value, low), high)
-
-    def port(self, name: str, space: ArraySpace) -> Any:
-        """An input or output `[batch, *space.shape]`."""
-        shape = ["batch", *space.shape]
-        return self.onnx.helper.make_tensor_value_info(name, self._element_type(space.dtype), shape)
-
-    def _constant(self, array: np.ndarray) -> str:
-        name = f"constant_{len(self.constants)}"
-        self.constants.append(self.onnx.numpy_helper.from_array(array, name))
-        return name
-
-    def _element_type(self, dtype: Any) -> int:
-        return self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+_MEMORY, _NEXT_MEMORY = "memory", "next_memory"
 
 
 def onnx_model(trained: TrainedPolicy, version: str, metadata: Mapping[str, str]) -> Any:
-    """An `onnx.ModelProto` from observations `[batch, ...]` to `action [batch, ...]`, in the spaces' own dtypes.
+    """An `onnx.ModelProto` from `observation [batch, ...]` to `action [batch, ...]`, in the spaces' own dtypes.
 
-    The input is `observation`, or for a nested space one for each array, such as `observation.goal.0`.
+    A nested space has an input or output for each array, such as `observation.goal.0`. A recurrent policy also takes
+    `memory [batch, size]`, which is zero at an episode's start, and gives `next_memory`.
     """
-    graph, (policy, params) = _Graph(), trained.unpack()
-    if (size := sum(array.nbytes for layer in params.network for array in layer.values())) > _MOST_BYTES:
+    policy, params = trained.unpack()
+    if policy.own_network is not None:
+        raise InputError(
+            f"the policy has your own network, {policy.own_network}, and only pathrl's can be written as ONNX; "
+            "run it with pathrl.load_policy, or train without agent.network"
+        )
+    if (size := sum(array.nbytes for array in jax.tree.leaves(params.network))) > _MOST_BYTES:
         raise InputError(f"the network takes {size / 2**30:.1f} GiB and an ONNX file holds 2; use smaller hidden_sizes")
-    inputs = _named_inputs(policy.spaces.observation)
-    outputs = _network(graph, policy, params.network, _features(graph, policy, params.scaling, inputs))
-    action = graph.cast(_actions(graph, policy, outputs), policy.spaces.action.dtype, output="action")
+    graph, (inputs, outputs) = Graph(), map(_named_arrays, policy.spaces._fields, policy.spaces)
+    names = iter(inputs)
+    observations = map_space(lambda _: next(names), policy.spaces.observation)
 
-    helper, ports = graph.onnx.helper, [graph.port(name, space) for name, space in inputs.items()]
-    model = helper.make_model(
-        helper.make_graph(graph.nodes, "policy", ports, [graph.port(action, policy.spaces.action)], graph.constants),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="pathrl",
-        producer_version=version,
-    )
-    helper.set_model_props(model, {"pathrl_version": version, **metadata})
-    return model
+    hidden = _embedded(graph, policy, params, policy.seen(observations))
+    if policy.memory_size:
+        hidden = _remembered(graph, params.network[-2], hidden)
+    allowed = _allowed(graph, policy, observations) if policy.masked else None
+    actions = _actions(graph, policy, _dense(graph, params.network[-1], hidden), allowed)
+    for (name, space), values in zip(outputs.items(), actions, strict=True):
+        graph.cast(graph.reshape(values, space.shape), space.dtype, output=name)
+    if policy.memory_size:
+        ones = np.ones(policy.memory_size, np.float32)
+        inputs[_MEMORY] = outputs[_NEXT_MEMORY] = ArraySpace(False, -ones, ones)
+    return graph.model(inputs, outputs, version, metadata)
 
 
-def _named_inputs(space: Any) -> dict[str, ArraySpace]:
-    """In the order of the features. The names are those of saved arrays, so no two keys can share one."""
-    leaves: list[ArraySpace] = []
-    map_space(leaves.append, space)
+def _named_arrays(role: str, space: Any) -> dict[str, ArraySpace]:
+    """In the order of the space's parts. The names are those of saved arrays, so no two keys can share one."""
     names = split_tree(map_space(lambda leaf: leaf.low, space))[1]
-    return {"observation" + name.removeprefix("tree"): leaf for name, leaf in zip(names, leaves, strict=True)}
+    return {role + name.removeprefix("tree"): leaf for name, leaf in zip(names, space_leaves(space), strict=True)}
 
 
-def _features(graph: _Graph, policy: Policy, scaling: Scaling | None, inputs: Mapping[str, ArraySpace]) -> str:
-    """`Policy.inputs`: `[N, features]`, but for the CNN `[N, channels, height, width]`, as ONNX convolves them."""
-    if policy.images != "raw":
-        ((name, space),) = inputs.items()
-        pixels = graph.add("Div", graph.cast(name, np.float32), np.array(255, np.float32))
-        if policy.images == "scaled":
-            return graph.add("Flatten", pixels)
-        channels_last = policy.arrange(space.low[None]).shape[1:] == space.shape
-        return graph.add("Transpose", pixels, perm=[0, 3, 1, 2]) if channels_last else pixels
-    parts = [_encoded(graph, name, space) for name, space in inputs.items()]
-    features = graph.add("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
-    if scaling is not None:
-        features = graph.add("Div", graph.add("Sub", features, _float32(scaling.mean)), _float32(scaling.std))
-    if (clip := policy.observation_clip) is not None:
-        features = graph.clip(features, _float32(-clip), _float32(clip))
-    return features
+def _embedded(graph: Graph, policy: Policy, params: PolicyParams, seen: Tree) -> str:
+    """`Policy.values` and then `Body.embed`: `[N, width]`. `seen` holds the names of the inputs."""
+    features, layers = policy.features, params.network
+    arrays = dict(zip(leaves_in_order(features.space, seen), space_leaves(features.space), strict=True))
+    images = {name: space for name, space in arrays.items() if space in features.image_spaces}
+    parts = [_pixels(graph, name, space, policy.convolves) for name, space in images.items()]
+    if policy.images == "towers":
+        towers, layers = layers[0]["stem"], layers[1:]
+        parts = [_layers(graph, tower, "relu", part) for tower, part in zip(towers, parts, strict=True)]
+    if others := [_encoded(graph, name, space) for name, space in arrays.items() if name not in images]:
+        parts.append(_normalised(graph, graph.side_by_side(others), params.scaling, policy.observation_clip))
+    return _layers(graph, layers[: len(policy.body.shapes)], policy.nonlinearity, graph.side_by_side(parts))
 
 
-def _encoded(graph: _Graph, name: str, space: ArraySpace) -> str:
+def _pixels(graph: Graph, name: str, space: ArraySpace, convolved: bool) -> str:
+    """`[N, channels, height, width]`, as ONNX convolves them, or else `[N, pixels]`."""
+    pixels = graph.add("Div", graph.cast(name, np.float32), _float32(255))
+    if not convolved:
+        return graph.add("Flatten", pixels)
+    is_last = channels_last(space.low[None]).shape[1:] == space.shape
+    return graph.add("Transpose", pixels, perm=[0, 3, 1, 2]) if is_last else pixels
+
+
+def _encoded(graph: Graph, name: str, space: ArraySpace) -> str:
     """`[N, features]`: numbers flattened, choices one-hot."""
     if not space.discrete:
         return graph.add("Flatten", graph.cast(name, np.float32))
@@ -118,10 +96,20 @@ def _encoded(graph: _Graph, name: str, space: ArraySpace) -> str:
     return graph.cast(graph.add("Equal", repeated, np.concatenate([*map(np.arange, space.choices)])), np.float32)
 
 
-def _network(graph: _Graph, policy: Policy, layers: Tree, value: str) -> str:
-    """The actor's outputs `[N, size]`."""
+def _normalised(graph: Graph, vector: str, scaling: Scaling | None, clip: float | None) -> str:
+    if scaling is not None:
+        vector = graph.add("Div", graph.add("Sub", vector, _float32(scaling.mean)), _float32(scaling.std))
+    return vector if clip is None else graph.clip(vector, _float32(-clip), _float32(clip))
+
+
+def _dense(graph: Graph, layer: Mapping[str, Any], value: str) -> str:
+    return graph.add("Gemm", value, _float32(layer["kernel"]), _float32(layer["bias"]))
+
+
+def _layers(graph: Graph, layers: Layers, activation: Activation, value: str) -> str:
+    """Convolutions, if there are any, and then dense layers; each with the activation."""
     convolved = False
-    for number, layer in enumerate(layers, start=1):
+    for layer in layers:
         kernel, bias = _float32(layer["kernel"]), _float32(layer["bias"])
         if kernel.ndim == 4:
             size, strides = kernel.shape[:2], [STRIDES[len(kernel)]] * 2
@@ -129,26 +117,82 @@ def _network(graph: _Graph, policy: Policy, layers: Tree, value: str) -> str:
         else:
             if convolved:  # the dense kernel's rows are in channels-last order
                 value = graph.add("Flatten", graph.add("Transpose", value, perm=[0, 2, 3, 1]))
-            value = graph.add("Gemm", value, kernel, bias)
-        convolved = kernel.ndim == 4
-        if number < len(layers):
-            value = graph.add(_ACTIVATIONS[policy.nonlinearity], value)
+            value = _dense(graph, layer, value)
+        value, convolved = graph.add(_ACTIVATIONS[activation], value), kernel.ndim == 4
     return value
 
 
-def _actions(graph: _Graph, policy: Policy, outputs: str) -> str:
-    """`ActionCoding.converter` but for its last cast: `[N, *shape]`."""
-    space = policy.spaces.action
-    if space.discrete:
-        return graph.add("Add", graph.add("ArgMax", outputs, axis=1, keepdims=0), space.low.astype(np.int64))
+def _remembered(graph: Graph, layer: Mapping[str, Any], value: str) -> str:
+    """One step of the GRU, in elementary operators: not every runtime has ONNX's own."""
+    size = len(layer["recurrent"])
+    drive, fed_back = _dense(graph, layer, value), graph.add("MatMul", _MEMORY, _float32(layer["recurrent"]))
+    gates = graph.add("Sigmoid", graph.add("Add", drive, fed_back))
+    recalled = graph.add("Mul", graph.columns(gates, 0, size), graph.columns(fed_back, 2 * size, 3 * size))
+    candidate = graph.add("Tanh", graph.add("Add", graph.columns(drive, 2 * size, 3 * size), recalled))
+    kept = graph.add("Mul", graph.columns(gates, size, 2 * size), graph.add("Sub", _MEMORY, candidate))
+    return graph.add("Add", candidate, kept, output=_NEXT_MEMORY)
+
+
+def _allowed(graph: Graph, policy: Policy, observations: Tree) -> str:
+    """`flat_mask`: bool `[N, options]`."""
+    (names,) = _mask_leaves(policy.spaces, observations[MASK_KEY])
+    return graph.side_by_side([graph.add("Flatten", graph.cast(name, bool)) for name in names])
+
+
+def _actions(graph: Graph, policy: Policy, outputs: str, allowed: str | None) -> Iterator[str]:
+    """`ActionCoding.converter` but for shapes and dtypes: `[N, size]` for each of the space's arrays."""
+    coding, distribution = policy.spaces.coding, policy.distribution
+    spans, options, joint = coding.option_spans, sum(coding.counts), None
+    if isinstance(distribution, EpsilonGreedy) and not distribution.single:
+        joint = _best_combination(graph, distribution.combinations, spans, outputs, allowed)
+    for space, where in zip(space_leaves(coding.space), coding.columns, strict=True):
+        if not space.discrete:
+            first = options + where.start - len(coding.counts)
+            yield _numbers(graph, space, graph.columns(outputs, first, first + space.low.size), policy.rescale_actions)
+            continue
+        if joint is None:
+            choices = _best_options(graph, spans[where], outputs, allowed)
+        else:
+            choices = graph.columns(joint, where.start, where.stop)
+        yield graph.add("Add", choices, space.low.astype(np.int64).ravel())
+
+
+def _best_options(graph: Graph, spans: list[slice], outputs: str, allowed: str | None) -> str:
+    """`[N, choices]`, for the neighbouring choices whose logits lie at `spans`."""
+    first, last = spans[0].start, spans[-1].stop
+    logits = graph.columns(outputs, first, last)
+    if allowed is not None:
+        logits = graph.add("Where", graph.columns(allowed, first, last), logits, RULED_OUT)
+    most = max(span.stop - span.start for span in spans)
+    if most * len(spans) == last - first:
+        logits = graph.reshape(logits, (len(spans), most))
+    else:  # a shorter choice repeats its last option, and ArgMax takes the first of equals
+        places = [np.minimum(span.start + np.arange(most), span.stop - 1) - first for span in spans]
+        logits = graph.add("Gather", logits, np.array(places, np.int64), axis=1)
+    return graph.add("ArgMax", logits, axis=2, keepdims=0)
+
+
+def _best_combination(
+    graph: Graph, combinations: np.ndarray, spans: list[slice], values: str, allowed: str | None
+) -> str:
+    """`[N, choices]`, from a value for each of `combinations [size, choices]`."""
+    combinations = combinations.astype(np.int64)
+    if allowed is not None:
+        each = graph.add("Gather", graph.cast(allowed, np.float32), combinations + [x.start for x in spans], axis=1)
+        whole = graph.cast(graph.add("ReduceMin", each, axes=[2], keepdims=0), bool)
+        values = graph.add("Where", whole, values, RULED_OUT)
+    return graph.add("Gather", combinations, graph.add("ArgMax", values, axis=1, keepdims=0), axis=0)
+
+
+def _numbers(graph: Graph, space: ArraySpace, means: str, rescale: bool) -> str:
     precision = np.promote_types(space.dtype, np.float32)
     centre, radius, low, high = (x.astype(precision).ravel() for x in (*space.centre_and_radius, space.low, space.high))
-    actions = graph.cast(outputs, precision)
-    if policy.rescale_actions:
+    actions = graph.cast(means, precision)
+    if rescale:
         actions = graph.add("Add", graph.add("Mul", actions, radius), centre)
     if space.dtype.kind != "f":
         actions = graph.add("Round", actions)
-    return graph.add("Reshape", graph.clip(actions, low, high), np.array([0, *space.shape], np.int64))  # 0 keeps N
+    return graph.clip(actions, low, high)
 
 
 def _float32(values: Any) -> np.ndarray:

@@ -4,14 +4,12 @@ import onnxruntime
 import pytest
 from gymnasium import spaces
 
-from pathrl.envs.spaces import map_space, read_spaces
+from pathrl.envs.masks import allows_an_action
+from pathrl.envs.spaces import map_space
 from pathrl.trainers import onnx_graph
-from pathrl.trainers.convolutions import choose_images
-from pathrl.trainers.features import Scaling
-from pathrl.trainers.policy import Policy, PolicyParams
-from pathrl.trainers.trained_policy import TrainedPolicy
 from pathrl.utils.errors import InputError
 from pathrl.utils.trees import tree_leaves, tree_stack, tree_take
+from support.policies import random_policy
 
 VECTOR, PAIR = spaces.Box(-5, 5, (3,)), spaces.Box(-1, 1, (2,))
 NESTED = spaces.Dict(
@@ -20,13 +18,20 @@ NESTED = spaces.Dict(
         "a.b": spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Box(0, 9, (2, 2), np.uint8)]),
     }
 )
+CHOICES = spaces.MultiDiscrete([[2, 3], [4, 1]], np.int8, start=[[-1, 0], [5, 2]])
+MIXED = spaces.Dict({"a": PAIR, "b": spaces.Tuple([spaces.Discrete(3, start=1), spaces.Box(0, 9, (), np.int32)])})
+MIXED["c"] = spaces.MultiBinary(2)
+UNSORTED = spaces.Dict([("b", spaces.Discrete(3)), ("a", spaces.Discrete(2))])
+FRAME = spaces.Box(0, 255, (36, 44, 1), np.uint8)
 OBSERVATIONS = {
     "float64 matrix": spaces.Box(-3, 3, (2, 3), np.float64),
     "scalar": spaces.Box(-3, 3, ()),
     "float16": spaces.Box(-3, 3, (2,), np.float16),
     "bool": spaces.Box(0, 1, (4,), bool),
     "discrete": spaces.Discrete(5, start=7),
-    "choices": spaces.MultiDiscrete([[2, 3], [4, 1]], np.int8, start=[[-1, 0], [5, 2]]),
+    "choices": CHOICES,
+    "towers": spaces.Tuple([FRAME, NESTED, spaces.Box(0, 255, (2, 45, 37), np.uint8)]),
+    "a tower alone": spaces.Dict(frame=FRAME),
     "nested": NESTED,
     "small image": spaces.Box(0, 255, (5, 4, 3), np.uint8),
     "channels last": spaces.Box(0, 255, (47, 54, 3), np.uint8),
@@ -42,41 +47,44 @@ ACTIONS = {
     "uint8": spaces.Box(0, 9, (3,), np.uint8),
     "int64": spaces.Box(-4, 3, (3,), np.int64),
     "bool": spaces.Box(0, 1, (3,), bool),
+    "choices": CHOICES,
+    "bits": spaces.MultiBinary([2, 3]),
+    "mixed": MIXED,
 }
 
 
-def random_policy(observation, action, normalised=True, force_mlp=False, **settings):
-    generator, read = np.random.default_rng(0), read_spaces(observation, action)
-    defaults = {"hidden_sizes": (16, 8), "activation": "tanh", "output_scale": None, "observation_clip": 1.5}
-    policy = Policy(read, images=choose_images(read.observation, force_mlp), **defaults | settings)
-
-    def normal(*shape):
-        return generator.standard_normal(shape, np.float32)
-
-    layers = [
-        {"kernel": normal(*shape) * np.float32(2 / np.prod(shape[:-1])) ** 0.5, "bias": normal(shape[-1]) / 10}
-        for shape in policy.kernel_shapes()
-    ]
-    features = len(policy.ranges.centre)
-    scaling = Scaling(normal(1, features), np.exp(normal(1, features))) if normalised else None
-    return TrainedPolicy(policy, PolicyParams(layers, normal(policy.distribution.size), scaling, np.float32(0.5)))
-
-
-def assert_same_actions(policy, space):
+def session_of(policy):
     model = onnx_graph.onnx_model(policy, "1", {})
     onnx.checker.check_model(model, full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    space.seed(0)
-    drawn = tree_stack([space.sample() for _ in range(32)])
-    observations = map_space(lambda leaf, x: x.astype(leaf.dtype), policy.spaces.observation, drawn)
-    assert len(np.unique(policy(observations), axis=0)) > 1
-    for batch in (observations, tree_take(observations, slice(1))):
-        feed = {port.name: x for port, x in zip(session.get_inputs(), tree_leaves(batch), strict=True)}
-        (actions,), expected = session.run(["action"], feed), policy(batch)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+def draw(policy, space, count):
+    drawn = tree_stack([space.sample() for _ in range(count)])
+    return map_space(lambda leaf, x: x.astype(leaf.dtype), policy.spaces.observation, drawn)
+
+
+def run(session, *arrays):
+    return session.run(None, {port.name: x for port, x in zip(session.get_inputs(), tree_leaves(arrays), strict=True)})
+
+
+def assert_close(outputs, actions):
+    for given, expected in zip(outputs, tree_leaves(actions), strict=True):
         tolerance = 2e-3 if expected.dtype == np.float16 else 2e-5
-        np.testing.assert_allclose(actions, expected, rtol=0, atol=tolerance, strict=True)
+        np.testing.assert_allclose(given, expected, rtol=0, atol=tolerance, strict=True)
+
+
+def assert_same_actions(policy, space):
+    session = session_of(policy)
+    space.seed(0)
+    observations = draw(policy, space, 32)
+    if policy.spaces.masked:
+        observations = tree_take(observations, allows_an_action(policy.spaces, observations))
+    assert all(len(np.unique(part, axis=0)) > 1 for part in tree_leaves(policy(observations)))
+    for batch in (observations, tree_take(observations, slice(1))):
+        assert_close(run(session, batch), policy(batch))
 
 
 @pytest.mark.parametrize("space", OBSERVATIONS.values(), ids=list(OBSERVATIONS))
@@ -96,6 +104,7 @@ def test_every_kind_of_action(space, rescale):
         (VECTOR, PAIR, {"activation": "relu", "observation_clip": None}),
         (VECTOR, PAIR, {"normalised": False, "hidden_sizes": ()}),
         (VECTOR, spaces.Discrete(3), {"greedy": True}),
+        (VECTOR, spaces.Tuple([CHOICES, spaces.Discrete(3, start=4)]), {"greedy": True}),
         (OBSERVATIONS["channels first"], PAIR, {"force_mlp": True}),
     ],
 )
@@ -103,10 +112,44 @@ def test_other_networks(observation, action, settings):
     assert_same_actions(random_policy(observation, action, **settings), observation)
 
 
-def test_each_array_of_a_nested_observation_has_a_name_of_its_own():
-    inputs = onnx_graph.onnx_model(random_policy(NESTED, PAIR), "1", {}).graph.input
+@pytest.mark.parametrize(
+    ("seen", "mask", "action", "greedy"),
+    [
+        (VECTOR, spaces.Box(0, 1, (4,), bool), ACTIONS["discrete"], False),
+        (FRAME, spaces.MultiBinary(4), ACTIONS["discrete"], True),
+        (VECTOR, spaces.Tuple([spaces.MultiBinary(3), spaces.Box(0, 2, (2, 2), np.uint8)]), MIXED, False),
+        (VECTOR, spaces.Dict(a=spaces.MultiBinary(2), b=spaces.MultiBinary(3)), UNSORTED, False),
+        (NESTED, spaces.MultiBinary(7), spaces.MultiDiscrete([3, 4]), True),
+    ],
+)
+def test_masks_are_honoured(seen, mask, action, greedy):
+    space = spaces.Dict(action_mask=mask, observation=seen)
+    policy = random_policy(space, action, greedy=greedy)
+    assert policy.spaces.masked
+    assert_same_actions(policy, space)
+
+
+@pytest.mark.parametrize("space", [VECTOR, spaces.Dict(frame=FRAME, speed=VECTOR)])
+def test_the_memory_is_carried_from_step_to_step(space):
+    policy = random_policy(space, MIXED, memory_size=5)
+    session, memory = session_of(policy), np.zeros((3, 5), np.float32)
+    assert (session.get_inputs()[-1].name, session.get_outputs()[-1].name) == ("memory", "next_memory")
+    space.seed(0)
+    for step in range(8):
+        if step == 4:
+            policy.reset([1])
+            memory[1] = 0
+        observations = draw(policy, space, 3)
+        *actions, memory = run(session, observations, memory)
+        assert_close(actions, policy(observations))
+    assert not np.allclose(run(session, observations, 0 * memory)[0], actions[0], atol=1e-3)
+
+
+def test_each_array_of_a_nested_space_has_a_name_of_its_own():
+    graph = onnx_graph.onnx_model(random_policy(NESTED, MIXED), "1", {}).graph
     names = ["observation.a.b", "observation.a.none", "observation.a%2Eb.0", "observation.a%2Eb.1"]
-    assert [port.name for port in inputs] == names
+    assert [port.name for port in graph.input] == names
+    assert [port.name for port in graph.output] == ["action.a", "action.b.0", "action.b.1", "action.c"]
 
 
 def test_a_network_too_large_for_one_file_is_refused(monkeypatch):
