@@ -105,6 +105,12 @@ def first_row(wrong: np.ndarray) -> int:
     return int(np.unravel_index(wrong.argmax(), wrong.shape)[0])
 
 
+def describe_row(row: int, stops: np.ndarray) -> str:
+    """`stops` has the row after each episode."""
+    episode = np.searchsorted(stops, row, side="right")
+    return f"row {row} (step {row - np.append(0, stops)[episode]} of episode {episode})"
+
+
 def read_flags(name: str, column: Column, count: int, because: str = "rewards has") -> np.ndarray:
     """bool `[count]`, from zeros and ones of any type."""
     check_scalars(name, column, count, because)

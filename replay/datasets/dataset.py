@@ -8,6 +8,7 @@ from typing import overload
 
 import numpy as np
 
+from ...envs.array_spaces import leaves_in_order
 from ...envs.spaces import Spaces
 from ...utils.errors import InputError
 from ...utils.spans import span_indices
@@ -16,17 +17,18 @@ from ...utils.trees import tree_take
 from ..trajectory import Path
 from .columns import named_leaves
 from .episodes import Episodes
-from .fitting import fit_array, fit_observations, infer_spaces, warn_of_other_units
+from .fitting import fit_tree, infer_spaces, warn_of_other_units
 from .joining import join
+from .masking import fit_observations, require_allowed
 
 
 class Dataset(Summarized, Sequence[Path]):
     """A sequence of paths, each a view of these columns. `load_dataset` and `from_paths` make one.
 
-    `observations [steps + episodes, ...]`, an array or a tree, has each path's T + 1 states end to end.
-    `actions [steps, ...]` are in the environment's units, and `rewards` is `[steps]`. `lengths`, `terminated` and
-    `returns` are `[episodes]`; a return also counts the reward of a dropped row. `spaces` are those that the file
-    declares, or else inferred from the data.
+    `observations [steps + episodes, ...]`, an array or a tree, has each path's T + 1 states end to end, with their
+    action masks if there are any. `actions [steps, ...]`, also an array or a tree, are in the environment's units, and
+    `rewards` is `[steps]`. `lengths`, `terminated` and `returns` are `[episodes]`; a return also counts the reward of
+    a dropped row. `spaces` are those that the file declares, or else inferred from the data.
     """
 
     def __init__(
@@ -39,8 +41,8 @@ class Dataset(Summarized, Sequence[Path]):
     ) -> None:
         self.format, self.source, self.env_id = format, source, env_id
         self.spaces = spaces or infer_spaces(episodes.observations, episodes.actions)
-        self.observations = fit_observations(self.spaces.observation, episodes.observations)
-        self.actions = fit_array("actions", self.spaces.action, episodes.actions)
+        self.observations = fit_observations(self.spaces, episodes.observations)
+        self.actions = fit_tree("actions", self.spaces.action, episodes.actions)
         self.rewards, self.lengths, self.terminated, self.returns, self._dropped = episodes[2:]
         self.num_steps, self.dropped_rows = len(self.rewards), int(self._dropped.sum())
         self._starts = np.cumsum(self.lengths) - self.lengths
@@ -68,7 +70,8 @@ class Dataset(Summarized, Sequence[Path]):
         start = int(self._starts[index])
         stop = start + int(self.lengths[index])
         states = tree_take(self.observations, slice(start + index, stop + index + 1))
-        return Path(states, self.actions[start:stop], self.rewards[start:stop], bool(self.terminated[index]))
+        actions = tree_take(self.actions, slice(start, stop))
+        return Path(states, actions, self.rewards[start:stop], bool(self.terminated[index]))
 
     def _sliced(self, some: slice) -> "Dataset":
         """Consecutive episodes share this dataset's memory."""
@@ -101,14 +104,19 @@ class Dataset(Summarized, Sequence[Path]):
     def fitted_to(self, spaces: Spaces) -> "Dataset":
         """With exactly the nesting, shapes and dtypes of an environment's `spaces`; arrays that agree are shared.
 
-        InputError names the key or row that does not fit. Box actions may lie outside their bounds.
+        InputError names the key or row that does not fit, or whose mask forbids its action. Box actions may lie outside
+        their bounds. Masks that `spaces` lack are left out, and if only `spaces` have them, they allow everything.
         """
         name = self.source or "the dataset"
         try:
             fitted = Dataset(self.columns, self.format, self.source, spaces, self.env_id)
         except InputError as error:
             raise InputError(f"{name} does not fit the environment: {error}") from None
-        warn_of_other_units(spaces.action, fitted.actions, name)
+        if spaces.masked and len(fitted):
+            require_allowed(spaces, fitted.columns, name)
+        arrays = leaves_in_order(spaces.action, fitted.actions)
+        for (key, space), actions in zip(named_leaves("actions", spaces.action), arrays, strict=True):
+            warn_of_other_units(key, space, actions, name)
         return fitted
 
     def __repr__(self) -> str:
@@ -131,7 +139,7 @@ class Dataset(Summarized, Sequence[Path]):
             "length": _spread(self.lengths),
             "return": _spread(self.returns),
             **{name: repr(leaf) for name, leaf in named_leaves("observations", self.spaces.observation)},
-            "actions": repr(self.spaces.action),
+            **{name: repr(leaf) for name, leaf in named_leaves("actions", self.spaces.action)},
         }
         return {name: value for name, value in rows.items() if value}
 

@@ -5,19 +5,26 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...envs.spaces import MASK_KEY, UNMASKED_KEY
 from ...utils.arrays import as_floating
 from ...utils.errors import InputError
 from ...utils.trees import Tree, tree_leaves, tree_map
-from .columns import Column, blocks, check_numbers, check_scalars, first_row, named_leaves, require_room
+from .columns import Column, blocks, check_numbers, check_scalars, describe_row, first_row, named_leaves, require_room
+
+INFO_MASKS = f"infos/{MASK_KEY}"
 
 
 class Rows(NamedTuple):
-    """N logged steps. `observations` has one more row for each episode that is `closed`."""
+    """N logged steps. `observations` has one more row for each episode that is `closed`.
+
+    `masks [N, ...]` are action masks that were logged beside the observations.
+    """
 
     observations: Tree
-    actions: Column
+    actions: Tree
     rewards: Column
     next_observations: Tree = None
+    masks: Tree = None
 
 
 class Ends(NamedTuple):
@@ -32,7 +39,7 @@ class Episodes(NamedTuple):
     """The columns of a `Dataset`. `dropped [episodes]` counts the rows left out of each episode, or just before it."""
 
     observations: Tree
-    actions: np.ndarray
+    actions: Tree
     rewards: np.ndarray
     lengths: np.ndarray
     terminated: np.ndarray
@@ -46,8 +53,6 @@ def count_rows(rows: Rows, finals: int = 0) -> int:
     count = rows.rewards.shape[0]
     if not count:
         raise InputError("there are no steps; log at least one episode")
-    if isinstance(rows.actions, dict | tuple):
-        raise InputError("the actions are nested; store one array of Discrete or Box actions")
     check_numbers("actions", rows.actions, count, "rewards has")
     because = f"{count:,} rewards and {finals:,} final observations need" if finals else "rewards has"
     check_numbers("observations", rows.observations, count + finals, because)
@@ -61,7 +66,9 @@ def count_rows(rows: Rows, finals: int = 0) -> int:
             raise InputError(
                 f"next_observations has rows {_shapes(following)}, but observations has {_shapes(own)}; make them agree"
             )
-    require_room(rows[:3])
+    if rows.masks is not None:
+        check_numbers(INFO_MASKS, rows.masks, count, "rewards has")
+    require_room(rows[:3], rows.masks)
     return count
 
 
@@ -93,27 +100,31 @@ def cut(rows: Rows, ends: Ends, source: str | None = None) -> Episodes:
     state_copies[state_stops[~closed & ~shortened] - 1] = 2
     state_copies[state_stops[~kept] - 1] = 0
 
-    names = {id(leaf): name for name, leaf in named_leaves("observations", rows.observations)}
-    observations = tree_map(lambda x: _repeated(names[id(x)], x, state_copies, state_stops), rows.observations)
+    observations = _each_repeated("observations", rows.observations, state_copies, state_stops)
     if has_next:
         _write_finals(observations, rows.next_observations, stops)
     rewards = as_floating(_repeated("rewards", rows.rewards, None, stops).reshape(-1))
     returns = _sums(rewards, stops)
     if shortened.any():
         rewards = rewards[step_copies.view(bool)]
-    actions = _repeated("actions", rows.actions, step_copies, stops)
+    actions = _each_repeated("actions", rows.actions, step_copies, stops)
+    if rows.masks is not None:  # a final observation has none, and allows everything
+        masks = _each_repeated(INFO_MASKS, rows.masks, step_copies, stops)
+        masks = tree_map(lambda leaf: np.insert(leaf, np.cumsum(lengths[kept]), 1, axis=0), masks)
+        observations = {MASK_KEY: masks, UNMASKED_KEY: observations}
     dropped = np.diff(np.cumsum(shortened)[kept][:-1], prepend=0, append=shortened.sum())
     return Episodes(observations, actions, rewards, lengths[kept], ends.terminated[kept], returns[kept], dropped)
 
 
 def _check_finite(name: str, block: np.ndarray, rows: range | np.ndarray, stops: np.ndarray) -> None:
     if block.dtype.kind == "f" and not (finite := np.isfinite(block)).all():
-        row = rows[first_row(~finite)]
-        episode = np.searchsorted(stops, row, side="right")
-        raise InputError(
-            f"{name} has {block[~finite][0]} at row {row} (step {row - np.append(0, stops)[episode]} of episode "
-            f"{episode}); correct it, or remove the episode"
-        )
+        where = describe_row(rows[first_row(~finite)], stops)
+        raise InputError(f"{name} has {block[~finite][0]} at {where}; correct it, or remove the episode")
+
+
+def _each_repeated(name: str, columns: Tree, copies: np.ndarray, stops: np.ndarray) -> Tree:
+    names = (key for key, _ in named_leaves(name, columns))
+    return tree_map(lambda column: _repeated(next(names), column, copies, stops), columns)
 
 
 def _repeated(name: str, column: Column, copies: np.ndarray | None, stops: np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...envs.spaces import ArraySpace, Spaces, map_space
+from ...envs.array_spaces import ArraySpace, map_space
+from ...envs.spaces import MASK_KEY, Spaces
 from ...utils.errors import InputError
 from ...utils.trees import Tree, tree_map
 from ..storage import fits
@@ -18,16 +19,28 @@ _MOST_CHOICES = 4096
 _FIX = "check that the dataset comes from this environment"
 
 
-def infer_spaces(observations: Tree, actions: np.ndarray) -> Spaces:
-    """Unbounded observations; Discrete actions from one integer a step, and otherwise a Box round the data."""
+def infer_spaces(observations: Tree, actions: Tree) -> Spaces:
+    """Unbounded observations. An array of actions is Discrete with one integer a step, or else a Box round the data."""
+    seen, action = tree_map(_unbounded, observations), tree_map(_around, actions)
+    if isinstance(seen, dict) and MASK_KEY in seen:
+        action = _with_every_option(action, seen[MASK_KEY])
+    return Spaces(seen, action)
+
+
+def _around(actions: np.ndarray) -> ArraySpace:
     low, high = np.asarray(actions.min(axis=0)), np.asarray(actions.max(axis=0))
     if actions.dtype.kind != "f" and low.size == 1 and high.item() - min(low.item(), 0) < _MOST_CHOICES:
-        action = ArraySpace(True, np.array(min(low.item(), 0), np.int64), np.array(high.item(), np.int64))
-    else:
-        # A policy's units are relative to the range, so an action that never varies still needs one.
-        margin = (low == high) * np.maximum(1, np.abs(low)) if actions.dtype.kind == "f" else np.zeros_like(low)
-        action = ArraySpace(False, np.asarray(low - margin), np.asarray(high + margin))
-    return Spaces(tree_map(_unbounded, observations), action)
+        return ArraySpace(True, np.array(min(low.item(), 0), np.int64), np.array(high.item(), np.int64))
+    # A policy's units are relative to the range, so an action that never varies still needs one.
+    margin = (low == high) * np.maximum(1, np.abs(low)) if actions.dtype.kind == "f" else np.zeros_like(low)
+    return ArraySpace(False, np.asarray(low - margin), np.asarray(high + margin))
+
+
+def _with_every_option(action: Any, mask: Any) -> Any:
+    """A lone choice's mask also shows the options that were never taken."""
+    if not (isinstance(action, ArraySpace) and action.discrete and isinstance(mask, ArraySpace)):
+        return action
+    return ArraySpace(True, action.low, np.asarray(np.maximum(action.high, action.low + mask.low.size - 1)))
 
 
 def _unbounded(rows: np.ndarray) -> ArraySpace:
@@ -37,19 +50,23 @@ def _unbounded(rows: np.ndarray) -> ArraySpace:
     return ArraySpace(False, *(np.full(rows.shape[1:], bound, rows.dtype) for bound in bounds))
 
 
-def fit_observations(space: Any, observations: Tree, name: str = "observations") -> Tree:
-    """`observations [n, ...]` nested, shaped and typed as `space`. A flat vector is split among a space's parts."""
+def fit_tree(name: str, space: Any, rows: Tree) -> Tree:
+    """`rows [n, ...]` nested, shaped and typed as `space`. A flat vector is split among a space's parts."""
     if isinstance(space, ArraySpace):
-        if isinstance(observations, np.ndarray):
-            return fit_array(name, space, observations)
-    elif isinstance(observations, np.ndarray):
-        return _split(name, space, observations)
+        if isinstance(rows, np.ndarray):
+            return fit_array(name, space, rows)
+    elif isinstance(rows, np.ndarray):
+        return _split(name, space, rows)
     elif isinstance(space, dict):
-        if isinstance(observations, Mapping) and space.keys() == observations.keys():
-            return {key: fit_observations(part, observations[key], f"{name}/{key}") for key, part in space.items()}
-    elif isinstance(observations, tuple) and len(space) == len(observations):
-        return tuple(fit_observations(part, observations[i], f"{name}/{i}") for i, part in enumerate(space))
-    raise InputError(f"{name} has {_nesting(observations)}, but the space has {_nesting(space)}; {_FIX}")
+        if isinstance(rows, Mapping) and space.keys() == rows.keys():
+            return {key: fit_tree(f"{name}/{key}", part, rows[key]) for key, part in space.items()}
+    else:
+        numbers = [*map(str, range(len(space)))]
+        if isinstance(rows, Mapping) and rows.keys() == {*numbers}:  # how an HDF5 group holds a tuple
+            rows = tuple(rows[number] for number in numbers)
+        if isinstance(rows, tuple) and len(space) == len(rows):
+            return tuple(fit_tree(f"{name}/{i}", part, rows[i]) for i, part in enumerate(space))
+    raise InputError(f"{name} has {_nesting(rows)}, but the space has {_nesting(space)}; {_FIX}")
 
 
 def _nesting(tree: Any) -> str:
@@ -97,7 +114,7 @@ def fit_array(name: str, space: ArraySpace, rows: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(rows, space.dtype)
 
 
-def warn_of_other_units(space: ArraySpace, actions: np.ndarray, source: str) -> None:
+def warn_of_other_units(name: str, space: ArraySpace, actions: np.ndarray, source: str) -> None:
     """Unclipped samples overshoot the bounds by a few times their range at most, and not on most steps."""
     if space.discrete or not space.bounded.any():
         return
@@ -109,7 +126,7 @@ def warn_of_other_units(space: ArraySpace, actions: np.ndarray, source: str) -> 
         far = far + (distance > 5 * radius).sum(axis=0)
     if (far > 0.05 * len(actions)).any() or (outside > 0.75 * len(actions)).any():
         warnings.warn(
-            f"the actions of {source} run from {actions.min():g} to {actions.max():g}, far outside the environment's "
+            f"the {name} of {source} run from {actions.min():g} to {actions.max():g}, far outside the environment's "
             f"{space}; if they are in other units, rescale them",
             stacklevel=3,
         )

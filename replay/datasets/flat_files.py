@@ -4,12 +4,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from ...envs.masks import with_info_masks, without_mask
 from ...utils.errors import InputError
 from ...utils.trees import Tree
 from .columns import check_scalars, read_flags, require_room
 from .dataset import Dataset
 from .endings import ended_early, split_at_limit, stops_after
-from .episodes import Ends, Rows, count_rows, cut
+from .episodes import INFO_MASKS, Ends, Rows, count_rows, cut
+from .fitting import infer_spaces
+from .masking import has_masks
 
 
 def read_flat(arrays: Mapping[str, Tree], source: str, limit: int | None) -> Dataset:
@@ -25,7 +28,14 @@ def read_flat(arrays: Mapping[str, Tree], source: str, limit: int | None) -> Dat
     if "timeouts" not in arrays and (limit is not None or rows.next_observations is None):
         stops = split_at_limit(ends.stops, limit, source)
         ends = Ends(stops, np.isin(stops, ends.stops[ends.terminated]))
-    return Dataset(cut(rows, ends, source), "d4rl", source)
+    if INFO_MASKS not in arrays or has_masks(rows.observations):
+        return Dataset(cut(rows, ends, source), "d4rl", source)
+    episodes = cut(rows._replace(masks=arrays[INFO_MASKS]), ends, source)
+    episodes = episodes._replace(actions=as_choices(episodes.actions))
+    # The masks of several choices stay as they were logged, until an environment's spaces say how to read them.
+    if (spaces := infer_spaces(*episodes[:2])).masked:
+        spaces = with_info_masks(spaces._replace(observation=without_mask(spaces.observation)))
+    return Dataset(episodes, "d4rl", source, spaces)
 
 
 def _take(arrays: Mapping[str, Tree], layout: str, *keys: str) -> list[Tree]:
@@ -58,9 +68,11 @@ def _read_d3rlpy(arrays: Mapping[str, Tree], source: str) -> Dataset:
     return Dataset(episodes, "d3rlpy", source)
 
 
-def as_choices(actions: np.ndarray) -> np.ndarray:
+def as_choices(actions: Tree) -> Tree:
     """Integers `[N]` if `actions` holds one whole number a step, and otherwise `actions`."""
-    if actions.size != len(actions) or max(-float(actions.min()), float(actions.max())) > 2**53:
+    if not isinstance(actions, np.ndarray) or actions.size != len(actions):
+        return actions
+    if max(-float(actions.min()), float(actions.max())) > 2**53:
         return actions
     choices = actions.astype(np.int64)
     return choices.reshape(-1) if (choices == actions).all() else actions

@@ -29,7 +29,15 @@ class Arrays(Mapping[str, Tree]):
         self._group = group
 
     def __contains__(self, name: object) -> bool:
-        return self._group.id.links.exists(str(name).encode())
+        """Looking for `infos/x` follows no link called `infos`, since that could open another file."""
+        links, parent = self._group.id.links, str(name).rpartition("/")[0]
+        if parent and not (
+            parent in self
+            and links.get_info(parent.encode()).type == h5py.h5l.TYPE_HARD
+            and isinstance(self._group[parent], h5py.Group)
+        ):
+            return False
+        return links.exists(str(name).encode())
 
     def __getitem__(self, name: str) -> Tree:
         if name not in self:

@@ -12,13 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from ...envs.spaces import ArraySpace, read_spaces
+from ...envs.array_spaces import space_leaves
+from ...envs.masks import takes_info_masks, with_info_masks
+from ...envs.spaces import MASK_KEY, UNMASKED_KEY, ArraySpace, Spaces, read_spaces
 from ...utils.errors import InputError
 from ...utils.files import read_json
 from ...utils.imports import import_extra, missing_extra
+from ...utils.trees import Tree, tree_leaves, tree_map
 from ..trajectory import Path
+from .columns import check_numbers
 from .dataset import Dataset
+from .episodes import INFO_MASKS
 from .joining import join
+from .masking import flat_masks, has_info_masks
 
 _METADATA, _MAIN_FILE = "metadata.json", "main_data.hdf5"
 _MAX_METADATA_BYTES = 64 << 20  # it spells out both bounds of every pixel
@@ -69,9 +75,13 @@ def read_minari(folder: pathlib.Path, source: str) -> Dataset:
     _check_claims(metadata, folder)
     with _storage_imports():
         storage = _minari().dataset.minari_storage.MinariStorage.read(folder)
-    spaces = read_spaces(storage.observation_space, storage.action_space)
+    action_space = _in_declared_order(storage.action_space, json.loads(metadata["action_space"]))
+    spaces = read_spaces(storage.observation_space, action_space)
     env_id = json.loads(metadata.get("env_spec") or "{}").get("id") or metadata.get("env_id")
-    dataset = Dataset(join(_paths(storage), finals_optional=True), "minari", source, spaces, env_id and str(env_id))
+    episodes = join(_paths(storage, spaces), finals_optional=True)
+    if len(tree_leaves(episodes.observations)) > len(space_leaves(spaces.observation)):  # the masks of the infos
+        spaces = with_info_masks(spaces)
+    dataset = Dataset(episodes, "minari", source, spaces, env_id and str(env_id))
     # Minari takes each Arrow batch for an episode, so it misreads one that is longer than a batch.
     read = dataset.num_steps + dataset.dropped_rows
     if metadata["data_format"] != "hdf5" and read != storage.total_steps:
@@ -100,10 +110,32 @@ def _check_claims(metadata: dict[str, Any], folder: pathlib.Path) -> None:
         raise InputError(f"its {_METADATA} counts {metadata['total_episodes']:,} episodes of {held:,}; copy it again")
 
 
-def _paths(storage: Any) -> Iterator[Path]:
-    for episode in storage.get_episodes(range(storage.total_episodes)):
-        terminated = np.asarray(episode["terminations"])[-1:].any()
-        yield Path(episode["observations"], episode["actions"], episode["rewards"], bool(terminated))
+def _in_declared_order(space: Any, declared: dict[str, Any]) -> Any:
+    """Minari sorts a Dict's keys as it reads them, but a flat mask follows the order that its metadata still has."""
+    from gymnasium import spaces
+
+    if declared["type"] == "Dict":
+        return spaces.Dict([(key, _in_declared_order(space[key], x)) for key, x in declared["subspaces"].items()])
+    return spaces.Tuple(map(_in_declared_order, space, declared["subspaces"])) if declared["type"] == "Tuple" else space
+
+
+def _paths(storage: Any, spaces: Spaces) -> Iterator[Path]:
+    may_mask = takes_info_masks(spaces)
+    for index, episode in enumerate(storage.get_episodes(range(storage.total_episodes))):
+        observations, terminated = episode["observations"], np.asarray(episode["terminations"])[-1:].any()
+        if may_mask and MASK_KEY in (episode.get("infos") or ()):
+            masks = _info_masks(f"{INFO_MASKS} of episode {index}", spaces, episode)
+            observations = {MASK_KEY: masks, UNMASKED_KEY: observations}
+        yield Path(observations, episode["actions"], episode["rewards"], bool(terminated))
+
+
+def _info_masks(name: str, spaces: Spaces, episode: dict[str, Tree]) -> np.ndarray:
+    """A row for each observation. A final one without a mask allows everything."""
+    check_numbers(name, logged := tree_map(np.asarray, episode["infos"][MASK_KEY]))
+    masks, steps = flat_masks(name, spaces, logged), len(episode["rewards"])
+    if len(masks) not in (steps, steps + 1):
+        raise InputError(f"{name} has {len(masks):,} rows for {steps:,} steps; store one for each observation")
+    return np.concatenate([masks, np.ones_like(masks[:1])])[: len(tree_leaves(episode["observations"])[0])]
 
 
 def check_directory(path: pathlib.Path) -> None:
@@ -122,11 +154,15 @@ def check_directory(path: pathlib.Path) -> None:
 def write_minari(dataset: Dataset, path: pathlib.Path) -> None:
     """The data folder is built under a hidden name, and renamed once it is whole."""
     minari, path = _minari(), path.resolve()
-    spaces = [_gymnasium_space(space) for space in dataset.spaces]
+    observation, action = dataset.spaces
+    # Masks go back to the infos that they came from, so that the dataset has its environment's own spaces.
+    if in_infos := has_info_masks(dataset.spaces):
+        observation = observation[UNMASKED_KEY]
+    spaces = _gymnasium_space(observation, "observation"), _gymnasium_space(action, "action")
     with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch, _storage_imports():
         folder = pathlib.Path(scratch) / "data"
         storage = minari.dataset.minari_storage.MinariStorage.new(folder, *spaces, jpeg_encoding=False)
-        storage.update_episodes(_episode(minari, each) for each in dataset)
+        storage.update_episodes(_episode(minari, each, in_infos) for each in dataset)
         facts = {"dataset_id": _dataset_id(path), "minari_version": minari.__version__, "written_by": _WRITER}
         storage.update_metadata(facts | _environment(dataset.env_id))
         for name in (_METADATA, _MAIN_FILE):
@@ -138,15 +174,15 @@ def write_minari(dataset: Dataset, path: pathlib.Path) -> None:
         folder.rename(path / "data")
 
 
-def _episode(minari: Any, path: Path) -> Any:
+def _episode(minari: Any, path: Path, masks_in_infos: bool) -> Any:
     last = np.arange(len(path.rewards)) == len(path.rewards) - 1
     return minari.data_collector.EpisodeBuffer(
-        observations=path.observations,
+        observations=path.observations[UNMASKED_KEY] if masks_in_infos else path.observations,
         actions=path.actions,
         rewards=path.rewards,
         terminations=last & path.terminated,
         truncations=last & (not path.terminated),
-        infos={},
+        infos={MASK_KEY: path.observations[MASK_KEY].astype(np.int8)} if masks_in_infos else {},
     )
 
 
@@ -167,17 +203,19 @@ def _environment(env_id: str | None) -> dict[str, str]:
     return facts
 
 
-def _gymnasium_space(space: Any) -> Any:
+def _gymnasium_space(space: Any, role: str) -> Any:
     from gymnasium import spaces
 
     if isinstance(space, dict):
         if odd := [key for key in space if not isinstance(key, str) or "/" in key or key in ("", ".")]:
-            raise InputError(f"Minari cannot store the observation key {odd[0]!r}; rename it, or use the d4rl format")
-        return spaces.Dict({key: _gymnasium_space(part) for key, part in space.items()})
+            raise InputError(f"Minari cannot store the {role} key {odd[0]!r}; rename it, or use the d4rl format")
+        return spaces.Dict([(key, _gymnasium_space(part, role)) for key, part in space.items()])
     if not isinstance(space, ArraySpace):
-        return spaces.Tuple([_gymnasium_space(part) for part in space])
+        return spaces.Tuple([_gymnasium_space(part, role) for part in space])
     if not space.discrete:
         return spaces.Box(space.low, space.high, space.shape, space.dtype.type)
     if not space.shape:
         return spaces.Discrete(int(space.choices[0]), start=int(space.low))
+    if role == "action" and space.dtype == np.int8 and not space.low.any() and (space.high == 1).all():
+        return spaces.MultiBinary(space.shape if len(space.shape) > 1 else space.shape[0])
     return spaces.MultiDiscrete(space.choices.reshape(space.shape), space.dtype.type, start=space.low)

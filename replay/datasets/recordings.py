@@ -32,7 +32,9 @@ def write_recording(dataset: Dataset, path: PathLike) -> None:
                 for rows in blocks(column):
                     steps = np.arange(rows.start, rows.stop)
                     column[rows] = states[steps + np.searchsorted(stops, steps, side="right") + offset]
-        file["actions"], file["rewards"] = dataset.actions, dataset.rewards
+        for name, actions in _stored_leaves(dataset.actions):
+            file["actions" + name] = actions
+        file["rewards"] = dataset.rewards
         for name, ended in (("terminals", dataset.terminated), ("timeouts", ~dataset.terminated)):
             flags = np.zeros(dataset.num_steps, bool)
             flags[stops - 1] = ended
@@ -45,7 +47,8 @@ def read_recording(arrays: Mapping[str, Tree], header: dict[str, Any], source: s
     RECORDING_FORMAT.check(header, source)
     spaces = Spaces(*map(_space, header["spaces"]))
     episodes = cut(*d4rl_rows(arrays))
-    episodes = episodes._replace(observations=_nested(spaces.observation, episodes.observations))
+    observations, actions = map(_nested, spaces, episodes[:2])
+    episodes = episodes._replace(observations=observations, actions=actions)
     for name, column in arrays.get("metadata", {}).items():
         if name in ("returns", "dropped"):
             check_scalars(f"metadata/{name}", column, len(episodes.lengths), "the episodes number")
