@@ -1,6 +1,8 @@
 """The arrays of a .npz file, read as streams. Nothing here can unpickle."""
 
 import contextlib
+import math
+import tokenize
 import zipfile
 from collections.abc import Iterator, Mapping
 
@@ -25,7 +27,13 @@ class _Arrays(Mapping[str, Column]):
     def __getitem__(self, name: str) -> Column:
         file = self._closing.enter_context(self._archive.open(self._names[name]))
         old = npy.read_magic(file) == (1, 0)
-        shape, fortran, dtype = npy.read_array_header_1_0(file) if old else npy.read_array_header_2_0(file)
+        try:
+            shape, fortran, dtype = npy.read_array_header_1_0(file) if old else npy.read_array_header_2_0(file)
+        except (SyntaxError, tokenize.TokenError) as error:  # NumPy lets these through
+            raise ValueError(f"the header of {name} cannot be read") from error
+        claimed, held = math.prod(shape) * dtype.itemsize, self._archive.getinfo(self._names[name]).file_size
+        if dtype.kind in "biuf" and claimed > held:
+            raise ValueError(f"{name} claims {claimed:,} bytes and has {held:,}")
         column = FileColumn(file, shape, dtype, file.tell())
         if dtype.kind not in "biuf" or (shape and not fortran):
             return column
