@@ -2,11 +2,13 @@
 
 import json
 import pickle
+from collections.abc import Mapping
 from typing import Any
 
 import h5py
 import numpy as np
 
+from ..utils.checksums import checksum, verified
 from ..utils.errors import InputError, one_line
 from ..utils.files import Format, PathLike, replacing
 from ..utils.tree_files import join_tree, split_tree
@@ -14,6 +16,7 @@ from ..utils.trees import Tree
 from .storage import require_memory
 
 _COMPRESSIONS = (None, "gzip", "lzf")
+_MOST_COMPRESSION = 1032  # gzip's limit, which is above lzf's
 
 
 def save_hdf5(
@@ -23,13 +26,17 @@ def save_hdf5(
     if compression not in _COMPRESSIONS:
         raise InputError(f"compression={compression!r} is not allowed; use gzip, lzf or None")
     outline, arrays = split_tree(tree, separator="/", kinds="biufcOSU")
-    with replacing(path) as temporary, h5py.File(temporary, "w") as file:
-        file.attrs["pathrl"] = json.dumps({**file_format.stamp, "outline": outline})
+    described = dict[str, Any]()
+    # From this version of HDF5 on, its own records carry checksums. Text of variable length does not, so the header
+    # is bytes, and it repeats the attributes that only older releases read.
+    with replacing(path) as temporary, h5py.File(temporary, "w", libver=("v110", "v110")) as file:
         for name, array in arrays.items():
             encoding, data = _encode(name, array, allow_pickle) if array.dtype.kind in "OSU" else (None, array)
             dataset = file.create_dataset(name, data=data, compression=compression if data.ndim and data.size else None)
+            described[name] = {"crc32": checksum(data), "objects": encoding, "shape": array.shape}
             if encoding:
                 dataset.attrs.update(objects=encoding, shape=np.array(array.shape, np.int64))
+        file.attrs["pathrl"] = np.bytes_(json.dumps({**file_format.stamp, "outline": outline, "arrays": described}))
 
 
 def load_hdf5(path: PathLike, file_format: Format, allow_pickle: bool = False) -> Tree:
@@ -37,10 +44,15 @@ def load_hdf5(path: PathLike, file_format: Format, allow_pickle: bool = False) -
         with h5py.File(path, "r") as file:
             header = json.loads(file.attrs.get("pathrl", "{}"))
             file_format.check(header, path)
-            return join_tree(header["outline"], lambda name: _read_array(file, name, allow_pickle))
+            described = header.get("arrays")  # older files have none
+
+            def read_array(name: str) -> np.ndarray:
+                return _read_array(file, name, None if described is None else described.pop(name), allow_pickle)
+
+            return join_tree(header["outline"], read_array)
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
         raise InputError(
             f"cannot read {path} as a {file_format.name} ({one_line(error)}); check the path and the file"
         ) from error
@@ -75,19 +87,35 @@ def member(group: h5py.Group, name: str) -> h5py.Group | h5py.Dataset:
     return node
 
 
-def _read_array(file: h5py.File, name: str, allow_pickle: bool) -> np.ndarray:
+def require_stored(dataset: h5py.Dataset) -> None:
+    """ValueError if it claims more than its file could hold. HDF5 would make up the rest."""
+    if dataset.nbytes > dataset.file.id.get_filesize() * _MOST_COMPRESSION:
+        raise ValueError(f"{dataset.name} claims {dataset.nbytes:,} bytes, more than the file can hold")
+
+
+def _read_array(file: h5py.File, name: str, described: Mapping[str, Any] | None, allow_pickle: bool) -> np.ndarray:
     dataset = member(file, name)
     if not isinstance(dataset, h5py.Dataset) or dataset.dtype.kind not in "biufc":
         raise ValueError(f"{name} is not an array of numbers")
     require_memory(dataset.size, dataset.dtype.itemsize)
-    encoding = dataset.attrs.get("objects")
+    require_stored(dataset)
+    data, facts = dataset[...], dataset.attrs if described is None else described
+    if described is not None:
+        verified(data, described["crc32"], name)
+    encoding = facts.get("objects")
     if encoding is None:
-        return dataset[...]
+        return data
     if encoding == "json":
-        outline, inner = json.loads(dataset[...].tobytes())
-        values: Any = join_tree(outline, lambda key: np.array(inner[key][2], inner[key][0]).reshape(inner[key][1]))
+        outline, inner = json.loads(data.tobytes())
+        values: Any = join_tree(outline, lambda key: _inner_array(*inner.pop(key)))
     elif allow_pickle:
-        values = pickle.loads(dataset[...].tobytes())
+        values = pickle.loads(data.tobytes())
     else:
         raise InputError(f"{file.filename} holds a pickle, which can run code; if you trust it, pass allow_pickle=True")
-    return np.fromiter(values, object, len(values)).reshape(dataset.attrs["shape"])
+    return np.fromiter(values, object, len(values)).reshape(facts["shape"])
+
+
+def _inner_array(dtype: str, shape: list[int], numbers: list[float]) -> np.ndarray:
+    if np.dtype(dtype).kind not in "biuf":  # the size of any other kind is the file's to choose
+        raise ValueError(f"{dtype!r} is not a type of numbers")
+    return np.array(numbers, dtype).reshape(shape)
