@@ -9,7 +9,7 @@ import numpy as np
 
 from ...utils.errors import InputError
 from ...utils.trees import Tree, tree_map
-from ..hdf5 import member
+from ..hdf5 import member, require_stored
 from ..trajectory import Path
 from .buffers import read_buffer
 from .columns import require_room
@@ -47,7 +47,11 @@ class Arrays(Mapping[str, Tree]):
         def read(node: h5py.Group | h5py.Dataset) -> Tree:
             if next(opened) > _MOST_MEMBERS:
                 raise ValueError(f"{name} holds more than {_MOST_MEMBERS:,} arrays")
-            return node if isinstance(node, h5py.Dataset) else {key: read(member(node, key)) for key in node}
+            if not isinstance(node, h5py.Dataset):
+                return {key: read(member(node, key)) for key in node}
+            require_room(node)
+            require_stored(node)
+            return node
 
         return read(member(self._group, name))
 
