@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from ..envs.base import Envs, InfoMasks
 from ..envs.make import adopt
 from ..replay.path_collector import PathCollector
 from ..replay.replay_buffer import ReplayBuffer
@@ -12,6 +13,7 @@ from ..replay.trajectory import Trajectory
 from ..utils.errors import InputError, suggest
 from ..utils.files import PathLike
 from ..utils.masked import STANDARDIZE_EPSILON
+from ..utils.seeding import Stream, stream_seeds
 from ..utils.settings import Settings, setting
 from ..utils.trees import Tree
 from .awr import AwrConfig
@@ -20,6 +22,7 @@ from .evaluation import episode_metrics, run_episodes
 from .host_batches import BatchLearner
 from .host_driver import make_learner
 from .keywords import keywords_in_errors
+from .model_spaces import MaskAsInput, takes_mask_as_input, without_towers
 from .trained_policy import TrainedPolicy
 
 __all__ = ["AwrTrainer"]
@@ -63,7 +66,7 @@ class AwrTrainer:
 
     Further keywords are `output_dir`, `random_seed`, `max_timestep`, `max_timestep_eval`, `boundary`,
     `eval_every_n`, `save_every_n`, `n_evals`, and fields of `AwrConfig` such as `unified_loss`, `hidden_sizes`,
-    `action_std` and `scale_values`. Each is kept under its name with a leading underscore.
+    `action_std`, `scale_values`, `memory_size` and `network`. Each is kept under its name with a leading underscore.
     """
 
     ADV_EPS = STANDARDIZE_EPSILON
@@ -99,8 +102,8 @@ class AwrTrainer:
         self._optimization_batch_size, self._optimization_steps = critic_batch_size, critic_optimization_steps
         self._momentum, self._learning_rate = critic_momentum, critic_learning_rate
 
-        self._train_envs = adopt(train_env, self._options.max_timestep)
-        self._eval_envs = adopt(eval_env, self._options.max_timestep_eval)
+        self._seed = self._options.random_seed or 0
+        self._train_envs, self._eval_envs = self._adopt(train_env, eval_env, output_dir)
         if self._eval_envs.spaces != self._train_envs.spaces:
             raise InputError(
                 f"eval_env has {self._eval_envs.spaces} and train_env has {self._train_envs.spaces}; make them alike"
@@ -112,7 +115,7 @@ class AwrTrainer:
         self._observation_shape = self._observation_space.shape
         self._observation_dtype = self._observation_space.dtype
 
-        self._seed = self._options.random_seed or 0
+        self._config = without_towers(self._config, self._train_envs.spaces)
         with keywords_in_errors(_HYPERPARAMETERS):
             learner = make_learner(self._config, self._train_envs, self._seed, boundary=self._options.boundary)
         assert isinstance(learner, BatchLearner)
@@ -122,7 +125,20 @@ class AwrTrainer:
         self._n_observations_seen = 0
         self._opt_sw: Any = None  # anything with add_scalar(name, value, step)
         self._output_dir: Path | None = None
+        self._frozen: tuple[Any, TrainedPolicy] | None = None
         self._use_directory(output_dir)
+
+    def _adopt(self, train_env: Any, eval_env: Any, output_dir: PathLike | None) -> tuple[Envs, Envs]:
+        """Masks are honoured, unless the checkpoint to go on from was trained without them."""
+        stored = None if output_dir is None else Checkpoints(output_dir).load("latest", only=("policy",))
+        saved = stored and TrainedPolicy.from_state_dict(stored["policy"])
+        wanted = False if saved and not saved.unpack()[0].masked else None
+        seeds = stream_seeds(self._seed, Stream.TRAIN_ENVS, getattr(train_env, "num_envs", 1))
+        train = adopt(train_env, self._options.max_timestep, InfoMasks(wanted, seeds))
+        both = train, adopt(eval_env, self._options.max_timestep_eval, InfoMasks(train.spaces.masked))
+        for envs in both if saved and takes_mask_as_input(saved) else ():
+            envs.spaces = MaskAsInput(*envs.spaces)
+        return both
 
     @property
     def epoch(self) -> int:
@@ -131,7 +147,10 @@ class AwrTrainer:
 
     @property
     def policy(self) -> TrainedPolicy:
-        return self._learner.policy
+        """A frozen copy. It is the same one until the next update, so that a recurrent one keeps its memory."""
+        if self._frozen is None or self._frozen[0] is not self._learner.state:
+            self._frozen = self._learner.state, self._learner.policy
+        return self._frozen[1]
 
     @property
     def _replay_buffer(self) -> ReplayBuffer:
@@ -147,7 +166,8 @@ class AwrTrainer:
         collected: list[Trajectory] = []
         if not train:
             with self._borrowing_eval_env():
-                run_episodes(self._eval_envs, self.policy, self._options.n_evals, self._seed, record_into=collected)
+                policy = self._learner.policy
+                run_episodes(self._eval_envs, policy, self._options.n_evals, self._seed, record_into=collected)
             return collected
         to_env = self._train_envs.spaces.coding.converter()
         self._collector.on_path = lambda path: collected.append(
@@ -184,7 +204,7 @@ class AwrTrainer:
     def evaluate(self) -> dict[str, float]:
         """`eval/return` and its like, from `n_evals` episodes with the most likely actions."""
         with self._borrowing_eval_env():
-            episodes = run_episodes(self._eval_envs, self.policy, self._options.n_evals, self._seed)
+            episodes = run_episodes(self._eval_envs, self._learner.policy, self._options.n_evals, self._seed)
         return episode_metrics("eval", episodes or [])
 
     def save(self) -> None:
@@ -192,7 +212,9 @@ class AwrTrainer:
         if self._output_dir is None:
             raise InputError("there is nowhere to save; pass output_dir to AwrTrainer or to reset()")
         counters = {"total_opt_step": self._total_opt_step, "n_observations_seen": self._n_observations_seen}
-        Checkpoints(self._output_dir).save("latest", {**self._learner.state_dict(), "trainer": counters})
+        content = {**self._learner.state_dict(), "trainer": counters}
+        content["policy"]["use_masks"] = not isinstance(self._train_envs.spaces, MaskAsInput)
+        Checkpoints(self._output_dir).save("latest", content)
 
     def reset(self, output_dir: PathLike | None = None) -> None:
         """Empties the buffer. With `output_dir`, saves there from now on, and first loads any checkpoint in it."""

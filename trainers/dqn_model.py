@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
-from ..envs.spaces import map_space
+from ..envs.spaces import Spaces, map_space
 from ..replay.collector import Act
 from ..replay.samplers import PriorSampler, UniformSampler
 from ..replay.transition_ring import ReplayBuffer
@@ -22,11 +22,12 @@ from ..utils.seeding import BLANK_KEY, Stream, stream_generator
 from ..utils.settings import whole_number
 from ..utils.trees import Tree, tree_copy, tree_equal, tree_leaves, tree_take
 from . import dqn
+from .algorithm import Algorithm
 from .compilation import jit_for
 from .dqn_calls import Call, Calls, Losses
 from .driver import diverged
 from .model import Model
-from .model_envs import Stretch
+from .model_envs import ModelError, Stretch
 from .model_parts import Agent, Scheduled, variables_of
 from .replay_steps import as_batch
 
@@ -99,11 +100,18 @@ class DQN(Model):
         fields["huber_delta"] = fields["huber_delta"] if self.huber else None
         return dqn.DqnConfig(**fields, max_grad_norm=None)
 
+    def _build(self, spaces: Spaces, **policy_settings: Any) -> Algorithm:
+        if not (spaces.coding.single or spaces.coding.numbers):
+            raise ModelError(
+                f"the DQN object needs Discrete actions, and these are {spaces.action}; use pathrl.train, or PPO"
+            )
+        return super()._build(spaces, **policy_settings)
+
     def _make_packing(self) -> Packing:
         return Packing(jax.eval_shape(self._algorithm.init, self._config, BLANK_KEY))
 
     def _start(self) -> None:
-        network, packing = dqn.QNetwork(self._config, self._spaces), self._packing
+        network, packing = dqn.QNetwork(self._network_config(self._spaces), self._spaces), self._packing
         self._network, self._offset = network, int(self._spaces.action.low)
         self._calls = Calls(self._config, self._algorithm, self._device)
 

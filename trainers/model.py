@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import copy
+import dataclasses
 import functools
 import inspect
 import operator
@@ -37,6 +38,7 @@ from .host_actor import HostActor, act_on_device
 from .keywords import keywords_in_errors
 from .model_envs import ModelError, Stepper, Stretch, as_vec_env, spaces_of
 from .model_parts import Agent, OptimizerView, Scheduled
+from .model_spaces import MaskAsInput, takes_mask_as_input, without_towers
 from .network_config import NetworkConfig
 from .trained_policy import TrainedPolicy
 
@@ -55,6 +57,7 @@ class Model(abc.ABC):
     reg_coef: float
     n_steps: int
     seed: int | None
+    _mask_as_input = False
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
         self.num_timesteps = self.num_epochs = self.num_subepochs = self.num_gradsteps = 0
@@ -131,6 +134,7 @@ class Model(abc.ABC):
         spaces = spaces_of(env)
         if self.observation_space is not None and spaces != self._spaces:
             raise ModelError(f"the model is for {self._spaces}, not {spaces}; use the same spaces, or a new model")
+        spaces = self._as_used(spaces)
         self._build(spaces)
         if not env.seeded:
             env.seed(stream_seeds(self._seed, Stream.TRAIN_ENVS, 1, self.num_timesteps)[0])
@@ -167,13 +171,21 @@ class Model(abc.ABC):
 
     @property
     def _spaces(self) -> Spaces:
-        return read_spaces(self.observation_space, self.action_space)
+        return self._as_used(read_spaces(self.observation_space, self.action_space))
 
-    def _build(self, spaces: Spaces) -> Algorithm:
+    def _as_used(self, spaces: Spaces) -> Spaces:
+        return MaskAsInput(*spaces) if self._mask_as_input else spaces
+
+    def _network_config(self, spaces: Spaces) -> Any:
+        return without_towers(self._config, spaces)
+
+    def _build(self, spaces: Spaces, **policy_settings: Any) -> Algorithm:
         try:
-            return self._config.build(spaces)
+            algorithm = self._network_config(spaces).build(spaces)
         except InputError as error:
             raise ModelError(str(error)) from None
+        policy = dataclasses.replace(algorithm.policy, use_masks=not self._mask_as_input, **policy_settings)
+        return dataclasses.replace(algorithm, policy=policy)
 
     def _require_setup(self) -> None:
         if self.agent is None:
@@ -192,9 +204,11 @@ class Model(abc.ABC):
         """The most likely action for one observation, or actions for a batch."""
         return self.policy(obs)
 
-    def _inputs(self, obs: Any, proc_obs: bool) -> Array:
+    def _inputs(self, obs: Any, proc_obs: bool) -> Any:
         """What the network takes for a batch. Without `proc_obs`, `obs` is already scaled or one-hot."""
         policy, params = self.policy.unpack()
+        if not proc_obs and policy.masked:
+            raise InputError("with proc_obs=False there is no action mask to honour; pass the observations as they are")
         if not proc_obs:
             return policy.arrange(np.asarray(obs, np.float32))
         return policy.inputs(params.scaling, self.policy.as_batch(obs)[0])
@@ -306,7 +320,7 @@ class Model(abc.ABC):
     @classmethod
     def load(cls, directory: PathLike, env: Any = None) -> Self:
         """The model that `save` wrote. It needs no environment until it collects: give one here or to `set_env`."""
-        saved = Checkpoints(directory).load("latest", only=("model", "learner"))
+        saved = Checkpoints(directory).load("latest", only=("model", "learner", "policy"))
         if saved is None or "model" not in saved:
             fix = "check the path" if saved is None else "for a run's policy, use pathrl.load_policy"
             raise ModelError(f"{directory} holds no saved {cls.__name__}; {fix}")
@@ -316,6 +330,7 @@ class Model(abc.ABC):
         model = cls(None, **own["settings"])  # type: ignore[arg-type]
         model.observation_space, model.action_space = map(space_from_tree, own["spaces"])
         model._seed = own["seed"]
+        model._mask_as_input = takes_mask_as_input(TrainedPolicy.from_state_dict(saved["policy"]))
         for name in _COUNTERS:
             setattr(model, name, own["counters"][name])
         model.setup()

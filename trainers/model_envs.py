@@ -1,5 +1,6 @@
 """The environments of a `DQN` or `PPO` object: what it accepts, and stepping them."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,7 +10,8 @@ from ..envs.base import info_numbers
 from ..envs.dummy_vector_env import DummyVectorEnv
 from ..envs.gymnasium_vector import is_vector_env
 from ..envs.make import factory_for_id
-from ..envs.spaces import Spaces, read_spaces
+from ..envs.masks import MaskGuard, mask_in, takes_info_masks
+from ..envs.spaces import MASK_KEY, Spaces, read_spaces
 from ..envs.vec_env import VecEnv
 from ..replay.collector import Episode, first_non_finite, non_finite_step
 from ..utils.errors import InputError
@@ -58,6 +60,8 @@ class Stepper:
     def __init__(self, env: VecEnv, spaces: Spaces) -> None:
         self._env, self._spaces = env, spaces
         self._to_env = spaces.coding.converter(rescale=False)
+        self._may_warn, self._shown = takes_info_masks(spaces), dict[str, Tree]()
+        self._guard = MaskGuard.of(spaces, self._shown, lambda env: self._taken - self._starts[env])
         self._returns, self._starts, self._taken = np.zeros(len(env)), [0] * len(env), 0
         self._episodes: list[Episode] = []
 
@@ -88,6 +92,9 @@ class Stepper:
         rewards, done, truncated = np.empty(shape, np.float32), np.zeros(shape, bool), np.zeros(shape, bool)
         finals = {}
         for t in range(shape[0]):
+            if self._guard:
+                self._shown.update(observations)
+                self._guard.check()
             tree_assign(seen, t, observations)
             actions[t] = chosen = act(observations, noise[t])
             observations, reward, ended, infos = step(to_env(chosen))
@@ -105,6 +112,13 @@ class Stepper:
                 length, self._starts[env] = self._taken - self._starts[env], self._taken
                 self._episodes.append(Episode(float(returns[env]), length, info_numbers(infos[env])))
                 returns[env] = 0
+        if self._may_warn and any(mask_in(info) is not None for info in infos):
+            self._may_warn = False
+            warnings.warn(
+                f'the DQN and PPO objects ignore info["{MASK_KEY}"], and may take actions that it forbids; use '
+                f'pathrl.train, or put the mask in a Dict observation under "{MASK_KEY}"',
+                stacklevel=2,
+            )
         steps = {"obs": seen, "act": actions, "rew": rewards, "done": done, "truncated": truncated}
         return Stretch(steps, finals, observations)
 

@@ -1,6 +1,5 @@
 """PPO as an object, for people who come from Stable-Baselines. It runs the same functions as `pathrl.train`."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -21,6 +20,7 @@ from .driver import checked_metrics
 from .model import Model
 from .model_envs import ModelError, Stretch
 from .model_parts import Agent, variables_of
+from .model_spaces import ShownActions
 from .samples import Samples, flatten_steps
 
 __all__ = ["PPO"]
@@ -106,13 +106,13 @@ class PPO(Model):
     def _make_config(self, fields: dict[str, Any]) -> ppo.PpoConfig:
         return ppo.PpoConfig(**fields | _AS_SPECIFIED)
 
-    def _build(self, spaces: Spaces) -> Algorithm:
-        algorithm = super()._build(spaces)
-        return dataclasses.replace(algorithm, policy=dataclasses.replace(algorithm.policy, rescale_actions=False))
+    def _build(self, spaces: Spaces, **policy_settings: Any) -> Algorithm:
+        return super()._build(spaces, rescale_actions=False, **policy_settings)
 
     def _start(self) -> None:
-        self._network = network = ActorCritic(self._config, self._spaces, self._config.share_network)
-        self._offset = int(self._spaces.action.low) if self._spaces.action.discrete else 0
+        config = self._network_config(self._spaces)
+        self._network = network = ActorCritic(config, self._spaces, config.share_network)
+        self._actions = ShownActions(self._spaces)
 
         def evaluate(params: Tree, inputs: Array, actions: Array) -> tuple[Array, Array]:
             outputs, values = network.outputs_and_values(params, inputs)
@@ -137,17 +137,12 @@ class PPO(Model):
         self._require_setup()
         return variables_of([*self._actor_layers(), *self._state.params["critic"]])
 
-    def __call__(self, obs: Any, proc_obs: bool = True, det: bool = False) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def __call__(self, obs: Any, proc_obs: bool = True, det: bool = False) -> tuple[Tree, np.ndarray, np.ndarray]:
         """Actions, values `[B]` and log-probabilities `[B]`. The actions are sampled unless `det`, and not clipped."""
         (policy, params), inputs = self.policy.unpack(), self._inputs(obs, proc_obs)
-        noise = None if det else policy.distribution.draw_noise(self._generator, (len(inputs),))
+        noise = None if det else policy.distribution.draw_noise(self._generator, (len(tree_leaves(inputs)[0]),))
         actions = policy.sampler(params)(policy.network.apply(params.network, inputs), noise)
-        return self._as_shown(actions), *self._evaluate(inputs, actions, prepared=True)
-
-    def _as_shown(self, actions: np.ndarray) -> np.ndarray:
-        """From the policy's flat numbers or its choices to the action space's shape and numbering."""
-        space = self._algorithm.policy.spaces.action
-        return actions + self._offset if space.discrete else actions.reshape(*actions.shape[:-1], *space.shape)
+        return self._actions.shown(actions), *self._evaluate(inputs, actions, prepared=True)
 
     def _evaluate(
         self, given: Tree, actions: np.ndarray | None, prepared: bool = False
@@ -159,7 +154,7 @@ class PPO(Model):
         size, pieces = self._network.chunk // (8 if count <= self._network.chunk // 8 else 1), []
         for start in range(0, count, size):
             rows = np.minimum(np.arange(start, start + size), count - 1)
-            inputs = given[rows] if prepared else policy.inputs(None, tree_take(given, rows))
+            inputs = tree_take(given, rows) if prepared else policy.inputs(None, tree_take(given, rows))
             pieces.append(self._evaluate_some(self._held.params, inputs, actions[rows]))
         values, log_probs = (np.concatenate(parts)[:count] for parts in zip(*pieces, strict=True))
         return values, log_probs
@@ -175,7 +170,7 @@ class PPO(Model):
             )[0]
         self._final_values.append(final_values)
         kept = {key: steps[key] for key in ("obs", "rew", "done")}
-        self.buffer.extend(kept | {"act": self._as_shown(steps["act"]), "val": values, "logp": log_probs})
+        self.buffer.extend(kept | {"act": self._actions.shown(steps["act"]), "val": values, "logp": log_probs})
         self.num_timesteps += values.size
 
     def run(self, steps: int, obs: Tree = None) -> Tree:
@@ -198,8 +193,7 @@ class PPO(Model):
             raise ModelError("the buffer has no advantages; call run() before train()")
         batch_size, subepochs = whole_number("batch_size", batch_size, 2), whole_number("subepochs", subepochs, 1)
         config = self._config_now(batch_size=batch_size, epochs=subepochs)
-        blank = self._algorithm.policy.spaces.coding.blank(*data["rew"].shape)
-        actions = (data["act"] - self._offset).reshape(blank.shape).astype(blank.dtype)
+        actions = self._actions.coded(data["act"], *data["rew"].shape)
         steps = ppo.Minibatch(data["obs"], actions, data["logp"], data["val"], data["adv"] + data["val"], data["adv"])
         state, metrics = self._descend(config, self._held, steps)
         metrics = jax.tree.map(np.asarray, metrics)

@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ...envs.array_spaces import ArraySpace, row_splitter
 from ...envs.dummy_vector_env import DummyVectorEnv
+from ...envs.spaces import MASK_KEY
+from ...utils.errors import InputError
 from ...utils.seeding import as_generator
 from ...utils.settings import whole_number
-from ...utils.trees import Tree
+from ...utils.trees import Tree, tree_take
 from .adding import timed_out
 from .batch import Batch, parse, wrap
 from .buffer import ReplayBuffer
@@ -23,7 +26,8 @@ class Collector:
 
     Args:
         policy: `policy(batch, state)` gives a Batch with `act`, and optionally `state` and `policy`; `batch.obs` has a
-            row for each active environment. Or a policy from `pathrl.load_policy`.
+            row for each active environment. Or a policy from `pathrl.load_policy`; if it is recurrent, the collector
+            keeps a memory of its own for each environment.
         env: a `DummyVectorEnv`, or one environment.
         buffer: by default, one that keeps only each environment's latest step.
         preprocess_fn: is given `obs` after a reset, and `obs_next`, `rew`, `done` and `info` after a step, by keyword.
@@ -54,6 +58,11 @@ class Collector:
         self.policy, self.preprocess_fn, self.exploration_noise = policy, preprocess_fn, exploration_noise
         self._generator = as_generator(seed)
         self.reset()
+        if hasattr(policy, "as_batch") and policy.unpack()[0].masked and not _has_mask(self._obs.obs):
+            raise InputError(
+                f'the policy was trained with action masks, and this collector cannot pass on info["{MASK_KEY}"]; '
+                "play it with pathrl.record, or call it with action_mask= in a policy function of your own"
+            )
 
     def reset(self) -> None:
         self.reset_buffer()
@@ -72,6 +81,7 @@ class Collector:
         self._ids = np.arange(self.env_num)
         self._obs = self._first_observations(self._ids)
         self._state: Batch | None = None
+        self._player: _Player | None = None
         self._returns: list[Any] = [0.0] * self.env_num
         self._lengths = [0] * self.env_num
 
@@ -128,8 +138,8 @@ class Collector:
     def _round(self, random: bool, render: float | None, episodes: list[tuple[Any, int, int]]) -> np.ndarray:
         """Steps the active environments. Returns the places among them of those that finished."""
         ids = self._ids
-        chosen = self._choose(random)
-        obs_next, rew, done, info = self.env.step(chosen["act"], ids)
+        actions, chosen = self._choose(random)
+        obs_next, rew, done, info = self.env.step(actions, ids)
         step = vars(self._obs) | chosen | vars(self._preprocessed(obs_next=obs_next, rew=rew, done=done, info=info))
         step["done"] = step["done"].astype(bool) | done
         truncated = timed_out(step) | (step["done"] & ~done)
@@ -149,19 +159,26 @@ class Collector:
             rows = np.arange(len(ids))
             rows[finished] = len(ids) + np.arange(len(finished))
             self._obs = Batch.cat([self._obs, self._first_observations(ids[finished])])[rows]
+            if self._player is not None:
+                self._player.forget(ids[finished])
             if self._state is not None:
                 self._state = copy.deepcopy(self._state)
                 self._state[finished] = {}
         return finished
 
-    def _choose(self, random: bool) -> dict[str, Any]:
-        """`act`, and the policy's own `policy` if it gives one."""
+    def _choose(self, random: bool) -> tuple[Any, dict[str, Any]]:
+        """Each environment's action, and what to store: `act`, and the policy's own `policy` if it gives one."""
         policy, batch = self.policy, wrap(dict(vars(self._obs)))
+        if self._player is None or self._player.source is not policy:
+            self._player = _Player(policy, self.env_num) if hasattr(policy, "as_batch") else None
         if random:
-            return {"act": parse([self.env.envs[env].action_space.sample() for env in self._ids])}
-        if hasattr(policy, "as_batch"):
-            observations = _nested_as(policy.spaces.observation, batch.obs)
-            return {"act": policy(observations, generator=self._generator if self.exploration_noise else None)}
+            if self._player is not None and self._player.recurrent:  # it has to see every step
+                self._player.act(batch.obs, self._ids, None)
+            return _sent_and_stored([self.env.envs[env].action_space.sample() for env in self._ids])
+        if self._player is not None:
+            actions = self._player.act(batch.obs, self._ids, self._generator if self.exploration_noise else None)
+            split = self._player.split
+            return _sent_and_stored(split(actions)) if split else (actions, {"act": actions})
         result = policy(batch, None if self._state is None else self._state.state)
         if not (isinstance(result, Batch | dict) and "act" in result):
             raise TypeError(f"the policy returned {type(result).__name__}; return a Batch with act")
@@ -169,7 +186,40 @@ class Collector:
         self._state = None if given.get("state") is None else wrap({"state": given["state"]})
         if self.exploration_noise and hasattr(policy, "exploration_noise"):
             given = given | {"act": parse(policy.exploration_noise(given["act"], batch))}
-        return {key: given[key] for key in ("act", "policy") if given.get(key) is not None}
+        return given["act"], {key: given[key] for key in ("act", "policy") if given.get(key) is not None}
+
+
+class _Player:
+    """A loaded policy. A recurrent one is copied, since other collectors and callers may share the `source`."""
+
+    def __init__(self, source: Any, env_num: int) -> None:
+        self.source, self.recurrent, self._env_num = source, bool(source.unpack()[0].memory_size), env_num
+        self._policy = copy.copy(source) if self.recurrent else source
+        self._policy.reset()
+        self.split = None if isinstance(source.spaces.action, ArraySpace) else row_splitter(source.spaces.action)
+
+    def act(self, observations: Any, ids: np.ndarray, generator: np.random.Generator | None) -> Tree:
+        """For the active environments `ids`."""
+        observations = _nested_as(self.source.spaces.observation, observations)
+        if not self.recurrent:
+            return self._policy(observations, generator=generator)
+        # The memory has a row for every environment. One that sits out acts again only after a reset of them all.
+        rows = np.zeros(self._env_num, int)
+        rows[ids] = np.arange(len(ids))
+        return tree_take(self._policy(tree_take(observations, rows), generator=generator), ids)
+
+    def forget(self, ids: np.ndarray) -> None:
+        self._policy.reset(ids)
+
+
+def _sent_and_stored(actions: list[Tree]) -> tuple[Any, dict[str, Any]]:
+    """An environment gets dicts and tuples as they are, where a batch would make a Batch or one array of them."""
+    stored = parse(actions)
+    return copy.deepcopy(actions) if isinstance(actions[0], dict | tuple) else stored, {"act": stored}
+
+
+def _has_mask(observations: Any) -> bool:
+    return isinstance(observations, Batch) and MASK_KEY in observations
 
 
 def _nested_as(space: Any, observations: Any) -> Tree:

@@ -295,7 +295,7 @@ def test_what_is_wrong_is_named():
     DQN(Cue(), **TINY).save("dqn")
     for make, kind, message in [
         (lambda: DQN(FakeContinuousEnv()), RuntimeError, "Discrete actions"),
-        (lambda: PPO(VecEnv([Chords()])), RuntimeError, "MultiBinary"),
+        (lambda: DQN(VecEnv([Chords()])), RuntimeError, r"these are int8\[3\] choices.*use pathrl.train"),
         (lambda: PPO(gymnasium.make_vec("CartPole-v1")), RuntimeError, "DummyVecEnv"),
         (lambda: DQN.load("nowhere"), RuntimeError, "no saved DQN"),
         (lambda: PPO.load("dqn"), RuntimeError, "holds a DQN"),

@@ -3,8 +3,9 @@ import functools
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium import spaces
 
-from pathrl import load_policy
+from pathrl import InputError, load_policy
 from pathrl.envs import DummyVectorEnv
 from pathrl.envs.spaces import read_spaces
 from pathrl.replay.steps import Batch, CachedReplayBuffer, Collector, ReplayBuffer, VectorReplayBuffer
@@ -13,6 +14,7 @@ from pathrl.trainers.trained_policy import TrainedPolicy
 from support import FIXTURES
 from support.corridor import Corridor, go_right
 from support.envs import Counter, Cue
+from support.policies import random_policy
 
 
 def corridors(*sizes):
@@ -98,6 +100,54 @@ def test_nested_observations_reach_a_loaded_policy_and_random_actions_fit():
     collector = Collector(TrainedPolicy(policy, PolicyParams([layer], None, None)), env, ReplayBuffer(9))
     assert collector.collect(n_episode=2)["rews"].tolist() == [4, 4]
     assert collector.collect(n_episode=9, random=True)["rews"].mean() < 4
+
+
+class Listener(Counter):
+    """Keeps the actions that it is given, an episode at a time."""
+
+    def __init__(self, length, action_space):
+        super().__init__(length)
+        self.action_space, self.heard = action_space, []
+
+    def reset(self, **options):
+        self.heard.append([])
+        return super().reset(**options)
+
+    def step(self, action):
+        self.heard[-1].append(action)
+        return super().step(0)
+
+
+@pytest.mark.parametrize("random", [False, True])
+def test_an_environment_gets_tree_actions_in_its_own_space(random):
+    space = spaces.Dict(a=spaces.MultiBinary(2), b=spaces.Tuple([spaces.Discrete(3), spaces.Box(0, 1, ())]))
+    env, buffer = Listener(3, space), ReplayBuffer(9)
+    Collector(random_policy(env.observation_space, space), env, buffer).collect(n_episode=1, random=random)
+    (heard,) = filter(None, env.heard)
+    assert [*map(space.contains, heard)] == [True] * 3
+    assert buffer[:].act.a.tolist() == [action["a"].tolist() for action in heard]
+
+
+def test_a_recurrent_policy_remembers_each_episode_apart():
+    space = spaces.Box(-9, 9, (1,))
+    envs = [Listener(length, space) for length in (2, 5, 3)]
+    policy = random_policy(envs[0].observation_space, space, memory_size=4)
+    collector = Collector(policy, DummyVectorEnv([lambda env=env: env for env in envs]))
+    collector.collect(n_step=3)
+    alone = [policy([float(step)]) for step in range(5)]  # which must not disturb the collector
+    collector.collect(n_episode=5)
+    collector.collect(n_episode=2)
+    episodes = [episode for env in envs for episode in env.heard if episode]
+    assert len(episodes) == 7
+    for episode in episodes:
+        np.testing.assert_allclose(episode, alone[: len(episode)], atol=1e-5)
+
+
+def test_a_policy_that_needs_masks_from_info_is_refused():
+    env = Counter(2)
+    masked = spaces.Dict(action_mask=spaces.Box(0, 1, (2,), bool), observation=env.observation_space)
+    with pytest.raises(InputError, match=r'cannot pass on info\["action_mask"\]'):
+        Collector(random_policy(masked, spaces.Discrete(2)), env)
 
 
 def test_misuse():
