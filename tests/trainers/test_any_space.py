@@ -13,7 +13,11 @@ from support.puzzles import STEPS, Delayed, OnHost, Orchestra, compiled
 from support.runs import SMALL, learner_bits, rows, small_config, stop_at
 
 LEARNING = {"total_steps": 4000, "eval_every": 0, "eval_episodes": 16, "agent.learning_rate": 0.02, "agent.gamma": 0.5}
-OWN = {"awr": {"agent.actor_steps": 20, "agent.critic_steps": 20}, "dqn": {"agent.batch_size": 32}, "ppo": {}}
+OWN = {
+    "awr": {"agent.actor_steps": 20, "agent.critic_steps": 20},
+    "dqn": {"agent.batch_size": 32},
+    "ppo": {"agent.action_std": 0.3},
+}
 
 
 def config_for(algorithm, overrides=None):

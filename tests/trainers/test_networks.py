@@ -27,7 +27,7 @@ MIXED = spaces.Dict(
 
 
 def randomised(init):
-    generator, shapes = np.random.default_rng(0), jax.eval_shape(init, jax.random.key(0))
+    generator, shapes = np.random.default_rng(0), jax.eval_shape(init, np.zeros(2, np.uint32))
     return jax.tree.map(lambda like: generator.normal(0, like.size**-0.3, like.shape).astype(like.dtype), shapes)
 
 
@@ -72,12 +72,14 @@ def test_a_pass_of_windows_covers_every_sample_in_consecutive_runs():
     assert (np.diff(numbers.reshape(-1, 4)) % 24 == 1).all()
 
 
-@pytest.mark.parametrize("config", [PpoConfig(), DqnConfig(dueling=True)], ids=["ppo", "dqn"])
+@pytest.mark.parametrize(
+    "config", [PpoConfig(normalize_observations=False, activation="relu"), DqnConfig(dueling=True)], ids=["ppo", "dqn"]
+)
 def test_a_large_image_in_a_dict_gets_a_cnn_and_every_part_reaches_the_outputs(config):
     algorithm = config.build(read_spaces(MIXED, spaces.Discrete(3)))
     policy, observations = algorithm.policy, tree_stack([MIXED.sample() for _ in range(2)])
     assert policy.kernel_shapes()[0] == (512 + 4 + 3 + 4, 64)
-    params = algorithm.policy_params(randomised(lambda key: algorithm.init(config, key)))._replace(scaling=None)
+    params = algorithm.policy_params(randomised(lambda key: algorithm.init(config, key)))
 
     def outputs(observations):
         return policy.network.apply(params.network, policy.inputs(None, observations))
