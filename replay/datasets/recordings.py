@@ -23,8 +23,9 @@ def write_recording(dataset: Dataset, path: PathLike) -> None:
 
     stops = np.cumsum(dataset.lengths)
     header = {"env_id": dataset.env_id, "spaces": [_describe(space) for space in dataset.spaces]}
-    with replacing(path) as temporary, h5py.File(temporary, "w") as file:
-        file.attrs["pathrl"] = json.dumps(RECORDING_FORMAT.stamp | header)
+    # HDF5 can loop for ever on damaged text of variable length. Bytes are safe, and from 1.8 on they may be long.
+    with replacing(path) as temporary, h5py.File(temporary, "w", libver=("v108", "v108")) as file:
+        file.attrs["pathrl"] = np.bytes_(json.dumps(RECORDING_FORMAT.stamp | header))
         for name, states in _stored_leaves(dataset.observations):
             shape = (dataset.num_steps, *states.shape[1:])
             for offset, prefix in enumerate(("observations", "next_observations")):
