@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import operator
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import overload
 
@@ -19,7 +20,7 @@ from .columns import named_leaves
 from .episodes import Episodes
 from .fitting import fit_tree, infer_spaces, warn_of_other_units
 from .joining import join
-from .masking import fit_observations, require_allowed
+from .masking import fit_observations, has_masks, require_allowed
 
 
 class Dataset(Summarized, Sequence[Path]):
@@ -114,6 +115,12 @@ class Dataset(Summarized, Sequence[Path]):
             raise InputError(f"{name} does not fit the environment: {error}") from None
         if spaces.masked and len(fitted):
             require_allowed(spaces, fitted.columns, name)
+        elif not spaces.masked and has_masks(spaces.observation):
+            warnings.warn(
+                f"the action masks of {name} do not have an entry for each option of {spaces.action}, so they are an "
+                "input like any other; give an environment whose action space they fit",
+                stacklevel=2,
+            )
         arrays = leaves_in_order(spaces.action, fitted.actions)
         for (key, space), actions in zip(named_leaves("actions", spaces.action), arrays, strict=True):
             warn_of_other_units(key, space, actions, name)

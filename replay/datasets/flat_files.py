@@ -33,7 +33,7 @@ def read_flat(arrays: Mapping[str, Tree], source: str, limit: int | None) -> Dat
     episodes = cut(rows._replace(masks=arrays[INFO_MASKS]), ends, source)
     episodes = episodes._replace(actions=as_choices(episodes.actions))
     # The masks of several choices stay as they were logged, until an environment's spaces say how to read them.
-    if (spaces := infer_spaces(*episodes[:2])).masked:
+    if (spaces := infer_spaces(*episodes[:2])).masked and spaces.coding.single:
         spaces = with_info_masks(spaces._replace(observation=without_mask(spaces.observation)))
     return Dataset(episodes, "d4rl", source, spaces)
 

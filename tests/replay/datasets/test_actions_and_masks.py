@@ -156,6 +156,8 @@ def test_each_choice_has_its_own_part_of_the_mask():
     parts = {"infos/action_mask/0": np.ones((5, 2)), "infos/action_mask/1": [[0, 1]] * 5}
     actions = np.array([[0, 6]] * 5)
     assert logged(actions=actions, **parts).fitted_to(spaces).actions[0].tolist() == [0, 6]
+    with pytest.warns(UserWarning, match="an input like any other; give an environment"):
+        (alone := logged(actions=actions, **parts)).fitted_to(alone.spaces)
     actions[1, 1] = 5
     with pytest.raises(InputError, match="the action at row 1 "):
         logged(actions=actions, **parts).fitted_to(spaces)
