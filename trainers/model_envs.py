@@ -60,10 +60,10 @@ class Stepper:
     def __init__(self, env: VecEnv, spaces: Spaces) -> None:
         self._env, self._spaces = env, spaces
         self._to_env = spaces.coding.converter(rescale=False)
-        self._may_warn, self._shown = takes_info_masks(spaces), dict[str, Tree]()
-        self._guard = MaskGuard.of(spaces, self._shown, lambda env: self._taken - self._starts[env])
         self._returns, self._starts, self._taken = np.zeros(len(env)), [0] * len(env), 0
         self._episodes: list[Episode] = []
+        self._may_warn, self._shown = takes_info_masks(spaces), spaces.blank_observations(len(env))
+        self._guard = MaskGuard.of(spaces, self._shown, lambda env: self._taken - self._starts[env])
 
     def reset(self) -> Tree:
         observations = self._env.reset()
@@ -93,7 +93,7 @@ class Stepper:
         finals = {}
         for t in range(shape[0]):
             if self._guard:
-                self._shown.update(observations)
+                tree_assign(self._shown[MASK_KEY], slice(None), observations[MASK_KEY])
                 self._guard.check()
             tree_assign(seen, t, observations)
             actions[t] = chosen = act(observations, noise[t])
