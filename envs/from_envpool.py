@@ -1,7 +1,5 @@
 """EnvPool's environments, which C++ threads step together."""
 
-import functools
-import operator
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -9,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..utils.errors import InputError
-from ..utils.trees import Tree, tree_assign, tree_copy, tree_equal, tree_stack, tree_take
-from .array_spaces import count_rows
+from ..utils.trees import Tree, tree_assign, tree_copy, tree_equal, tree_take
+from .array_spaces import ArraySpace
 from .base import EpisodeEnd, Step, info_numbers
 from .history import MAX_REPLAYED_STEPS, ActionHistory
 from .masks import MaskGuard
@@ -18,7 +16,6 @@ from .spaces import read_spaces
 
 _NO_LIMIT = 2**31 - 1
 _TRAINING_AIDS = ("episodic_life", "reward_clip")
-_ADDRESSES = ("env_id", "players.env_id")  # the first two of a pool's action arrays
 _KNOWN_FAMILIES = ("envpool.classic_control.", "envpool.mujoco.mujoco_gym_", "envpool.atari.")
 """These use their time limit only to truncate, and draw random numbers only at a reset, sticky actions aside."""
 
@@ -48,10 +45,8 @@ class EnvPoolEnvs:
         self.num_envs = num_envs or config.num_envs
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # of bounds rounded to float32
             self.spaces = read_spaces(model.observation_space, model.action_space)
-        given = {key: spec.dtype for key, spec in model.spec.action_array_spec.items() if key not in _ADDRESSES}
-        self._action_parts = [(key.split(".") if len(given) > 1 else [], dtype) for key, dtype in given.items()]
-        if len(given) > 1:
-            self.spaces = self.spaces._replace(action=_without_addresses(self.spaces.action))
+        if not isinstance(self.spaces.action, ArraySpace):  # no single-player family has one
+            raise InputError(f"the pool's actions {model.action_space} are not one array; use its Gymnasium version")
         self.observations = self.spaces.blank_observations(self.num_envs)
         self._lengths = np.zeros(self.num_envs, int)  # kept only for the guard
         self._guard = MaskGuard.of(self.spaces, self.observations, self._lengths.item)
@@ -68,6 +63,7 @@ class EnvPoolEnvs:
         self._config = config._replace(num_envs=self.num_envs, batch_size=self.num_envs, max_episode_steps=pool_limit)
         self._pool_class, self._spec_class = type(model), type(model.spec)
         self._columns = {key: column for column, key in enumerate(model.spec.state_array_spec)}
+        self._action_dtype = list(model.spec.action_array_spec.values())[-1].dtype
         self._everyone = np.arange(self.num_envs, dtype=np.int32)
         self._pool: Any = None
 
@@ -81,7 +77,8 @@ class EnvPoolEnvs:
         if self._guard:
             self._guard.check()
 
-    def step(self, actions: Tree) -> Step:
+    def step(self, actions: np.ndarray) -> Step:
+        actions = actions.astype(self._action_dtype, order="C")
         self._history.append(actions)
         step = self._step(self._everyone, actions)
         if self._episodes_stand_alone:
@@ -92,12 +89,9 @@ class EnvPoolEnvs:
             self._guard.check()
         return step
 
-    def _step(self, members: np.ndarray, actions: Tree) -> Step:
-        arrays = [members, members]
-        for path, dtype in self._action_parts:
-            arrays.append(functools.reduce(operator.getitem, path, actions).astype(dtype, order="C"))
+    def _step(self, members: np.ndarray, actions: np.ndarray) -> Step:
         # The calls beneath the pool's `step`, which takes longer to build its dictionaries than CartPole to move.
-        self._pool._send(arrays)
+        self._pool._send([members, members, actions])
         state, columns = self._receive(members), self._columns
         rows = (state[columns["done"]] | (state[columns["elapsed_step"]] >= self._cut_at)).nonzero()[0]
         ends = [self._episode_end(state, row, int(members[row])) for row in rows.tolist()]
@@ -162,19 +156,11 @@ class EnvPoolEnvs:
         episodes, actions = np.array([saved["episodes"] for saved in snapshots]), [s["actions"] for s in snapshots]
         for episode in range(episodes.max()):
             self._begin_episodes(self._everyone[episodes > episode])
-        lengths = np.array(list(map(count_rows, actions)))
+        lengths = np.array([len(taken) for taken in actions])
         for step in range(lengths.max()):
             members = self._everyone[lengths > step]
-            self._step(members, tree_stack([tree_take(actions[member], step) for member in members]))
+            self._step(members, np.array([actions[member][step] for member in members], self._action_dtype))
         self._skippable_episodes, self._history = episodes.tolist(), self._history_of(actions)
 
     def close(self) -> None:
         self._pool = None
-
-
-def _without_addresses(space: dict[str, Any]) -> dict[str, Any]:
-    """A pool with several action arrays lists the environments' numbers among them."""
-    parts = {key: part for key, part in space.items() if key != "env_id"}
-    if players := {key: part for key, part in parts.pop("players", {}).items() if key != "env_id"}:
-        parts["players"] = players
-    return parts

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..utils.trees import Tree, tree_assign, tree_copy, tree_take
+from ..utils.trees import Tree, tree_assign, tree_take
 from .array_spaces import blank_values, count_rows, map_space
 
 MAX_REPLAYED_STEPS = 100_000
@@ -32,8 +32,7 @@ class ActionHistory:
         self._trim_at = longest + _FIRST_TRIM
 
     def append(self, row: Tree) -> None:
-        """Keeps a copy, since an environment may alter the arrays that it is given."""
-        self._rows.append(row.copy() if type(row) is np.ndarray else tree_copy(row))
+        self._rows.append(row)
         if len(self._rows) >= self._trim_at:
             unneeded = min((start for start in self._starts if self._replayable(start)), default=len(self._rows))
             del self._rows[:unneeded]

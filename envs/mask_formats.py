@@ -27,7 +27,9 @@ class MaskReader:
     def read(self, mask: Any, final: bool = False) -> Array:
         """bool `[options]`. It may be traced. Only an episode's `final` step may have no mask."""
         if type(mask) is np.ndarray and mask.shape == (self.options,):
-            return _as_flags(mask)
+            # This runs on every step, and looking through the bytes is far cheaper than comparing arrays.
+            plain = mask.itemsize == 1 and not mask.tobytes().strip(b"\0\1")
+            return mask.view(np.bool_) if plain else _as_flags(mask)
         if mask is None and not final:
             raise MaskError("is missing; give one with every reset, and with every step but an episode's last")
         return self._read(mask)

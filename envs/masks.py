@@ -29,7 +29,7 @@ def with_info_masks(spaces: Spaces) -> Spaces:
 
 def mask_in(info: Any) -> Any:
     """None if there is none."""
-    return info.get(MASK_KEY) if isinstance(info, Mapping) else None
+    return info.get(MASK_KEY) if type(info) is dict or isinstance(info, Mapping) else None
 
 
 def first_mask_found(reader: MaskReader, info: Any) -> bool:
@@ -141,6 +141,9 @@ class MaskGuard:
     def __init__(self, spaces: Spaces, observations: Tree, steps_of: Callable[[int], int], first: int = 0) -> None:
         self._spaces, self._observations, self._steps_of, self._first = spaces, observations, steps_of, first
         self._starts = np.array([span.start for span in spaces.coding.option_spans])
+        mask = observations[MASK_KEY]
+        self._flags = mask if isinstance(mask, np.ndarray) and mask.itemsize == 1 else None
+        self._shortest_gap = bytes(min(spaces.coding.counts))
 
     @classmethod
     def of(cls, spaces: Spaces, *others: Any) -> "MaskGuard | None":
@@ -149,6 +152,8 @@ class MaskGuard:
 
     def check(self) -> None:
         """RunError if some environment may do nothing."""
+        if self._flags is not None and self._shortest_gap not in self._flags.tobytes():
+            return  # no run of zeros is long enough to cover a choice, which is the quickest thing to find out
         allowed = np.logical_or.reduceat(flat_mask(self._spaces, self._observations), self._starts, axis=1)
         if 0 in allowed.tobytes():
             row = int(allowed.all(axis=1).argmin())

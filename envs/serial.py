@@ -64,7 +64,8 @@ class SerialEnvs:
 
     def step(self, actions: Tree) -> Step:
         rewards, ends, put, reader = [], [], self._put, self._reader
-        self._history.append(actions)
+        # A copy, since an environment may alter the arrays that it is given.
+        self._history.append(actions.copy() if type(actions) is np.ndarray else tree_copy(actions))
         if self._split:
             actions = self._split(actions)
         try:

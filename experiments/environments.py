@@ -120,10 +120,8 @@ def naming_factory(config: Config, env_fn: EnvFactory | None) -> tuple[Config, t
     """`config` as its run records it, and the keys in which a run to be resumed may differ."""
     if not isinstance(config, Config):
         raise InputError(f"config={config!r} is not a Config; pass the result of pathrl.load_config(...)")
-    ignored: tuple[str, ...] = ("env_timeout",)  # it changes nothing that is learned
     # Passing a factory or a network again names it again, whatever it is now called.
-    if (network := own_network(config)) and network.pair:
-        ignored += ("agent.network",)
+    ignored = ("agent.network",) if (network := own_network(config)) and network.pair else ()
     if env_fn is None:
         return config, ignored
     return dataclasses.replace(config, env="", env_fn=reference_to(env_fn)), (*ignored, "env_fn")

@@ -75,6 +75,13 @@ def test_a_worker_finds_masks():
         assert masks_seen(envs, 6) == (EXPECTED, [[1, 1, 1, 1]] * 2)
 
 
+def test_a_pool_has_its_masks_in_the_observation():
+    envs = make_envs(factory_for_id("Snake-v1", "envpool", {}), 2)
+    envs.reset([0, 1])
+    envs.step(envs.observations["action_mask"].argmax(axis=1))
+    assert envs.spaces.masked
+
+
 def test_a_mask_of_the_wrong_size_is_refused_at_the_start_or_named_later():
     with pytest.raises(InputError, match=r"action_mask.* has 3 entries; .* 4 options, or set action_masks=false"):
         make_envs(lambda: Doors({0: {"action_mask": [1, 1, 1]}}), 1)

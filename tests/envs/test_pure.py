@@ -26,7 +26,7 @@ def roll_out(env, steps, action=0, num_envs=1):
     actions = env.spaces.coding.blank(num_envs) + action
 
     def collect(key):
-        return collector.collect(collector.init(key), lambda *_: jnp.asarray(actions), True, lambda flag: flag)
+        return collector.collect(collector.init(key), lambda *_: (jnp.asarray(actions), ()), True, lambda flag: flag)
 
     return jax.device_get(jax.jit(collect)(np.array([1, 2**32 - 5], np.uint32)))
 
@@ -62,7 +62,7 @@ def test_resets_made_ahead_are_the_ones_made_on_demand(monkeypatch):
         ({"step": lambda key, x, action: ((x, x), x, 1.0, True, False)}, "make them agree"),
         ({"observation_space": spaces.Box(0, 1, (2,))}, r"float32\[1\] in place of float32\[2\]"),
         ({"observation_space": spaces.Box(0, 1, (1,), np.int32)}, r"float32\[1\] in place of int32\[1\]"),
-        ({"action_space": spaces.MultiBinary(2)}, r"MultiBinary\(2\) is not supported"),
+        ({"action_space": spaces.Text(2)}, r"action space Text.* is not supported"),
         ({"time_limit": 0}, "time limit 0"),
     ],
 )
