@@ -17,6 +17,7 @@ __all__ = [
     "RunError",
     "SweepResult",
     "TrainedPolicy",
+    "check",
     "evaluate",
     "export",
     "load_config",
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from .configs import Config, load_config
     from .envs.pure import PureEnv
     from .experiments.actors.joining import run_actor
+    from .experiments.checking.checker import check
     from .experiments.export import export
     from .experiments.recording import record
     from .experiments.reports.report import Comparison, report
@@ -49,6 +51,7 @@ __getattr__ = lazy_exports(
     __name__,
     Config=".configs",
     load_config=".configs",
+    check=".experiments.checking.checker",
     evaluate=".experiments.saved",
     load_policy=".experiments.saved",
     record=".experiments.recording",

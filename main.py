@@ -12,6 +12,8 @@
       Collects in other processes. With --sweep or --search, --ray_address spreads the members over a cluster.
   pathrl actor --redis_url=URL [--trust] [--patience=SECONDS]
       Collects for the learner that uses that server.
+  pathrl check --config=NAME|FILE [--config.KEY=VALUE ...]
+      Tries the environment for a few seconds, and says what would break or spoil a run.
   pathrl report PATH [PATH ...] [--out=DIR]
       Compares runs, sweeps and monitor CSVs in a table, a picture and a page.
   pathrl eval --workdir=DIR [--episodes=N] [--checkpoint=latest|best] [--seed=N] [--env=ID] [--video] [--trust]
@@ -146,6 +148,16 @@ def _sweep(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
         raise RunError(f"{len(failed)} of {len(result.members)} members failed; see {result.workdir / 'sweep.csv'}")
 
 
+def _check(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
+    name = _required(values, "config", "try --config=ppo --config.env=CartPole-v1")
+    result = pathrl.check(pathrl.load_config(name, overrides))
+    for finding in result["findings"]:
+        print("{level:<8} {topic}: {message}".format(**finding))
+    print(json.dumps(result), flush=True)
+    if not result["ok"]:
+        raise RunError("the check found problems that would break or spoil a run")
+
+
 def _report(values: flags.FlagValues, overrides: dict[str, Any], *paths: str) -> None:
     _print_comparison(pathrl.report(paths, values.out))
 
@@ -201,6 +213,7 @@ class _Command(NamedTuple):
 _SWEEP_FLAGS = ("sweep", "search", "trials", "jobs", "width", "cpus", "gpus")
 _COMMANDS = {
     "train": _Command(_train, ("config", "workdir", "ray_address", "redis_url", *_SWEEP_FLAGS), takes_overrides=True),
+    "check": _Command(_check, ("config",), takes_overrides=True),
     "actor": _Command(_act, ("redis_url", "trust", "patience")),
     "report": _Command(_report, ("out",), most_arguments=sys.maxsize),
     "eval": _Command(_evaluate, ("workdir", "episodes", "video", *_PLAYING_FLAGS)),

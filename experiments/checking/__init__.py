@@ -1,0 +1,1 @@
+"""`check`: tries an environment before a long run."""
