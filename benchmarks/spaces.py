@@ -58,7 +58,7 @@ class Courier(gymnasium.Env):
 
 RECURRENT_AWR = {
     "env": "CartPoleNoVelocity-v0",
-    "total_steps": 300_000,
+    "total_steps": 100_000,
     "agent.memory_size": 32,
     "agent.hidden_sizes": [32],
     "agent.buffer_size": 20_000,

@@ -25,7 +25,7 @@ def get_config():
         "ppo",
         {
             "env": "CartPoleNoVelocity-v0",
-            "total_steps": 300_000,
+            "total_steps": 100_000,
             "agent.memory_size": 32,
             "agent.hidden_sizes": [32],
             "agent.batch_size": 256,

@@ -153,8 +153,8 @@ class DeviceCollector:
             after = Lanes(outcome.state, outcome.observation, lanes.returns + outcome.reward, lanes.lengths + 1, memory)
 
             def restarted() -> Lanes:
-                fresh = reset if ahead else jax.vmap(env.reset)(reset)
-                return tree_where(ended, Lanes.starting(*fresh, memory), after)
+                state, observations = reset if ahead else jax.vmap(env.reset)(reset)
+                return tree_where(ended, Lanes.starting(state, observations, memory), after)
 
             following = restarted() if ahead else jax.lax.cond(ended.any(), restarted, lambda: after)
             real = None

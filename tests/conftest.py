@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -10,9 +11,13 @@ from hypothesis import settings
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.getenv("PYTHONPATH")]))
+# Most programs here run for less time than optimising them would take.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="pathrl-tests-")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+
+gc.set_threshold(100_000)  # as the command does: scanning what tracing allocates would be a tenth of the time
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -104,6 +104,7 @@ def _options(device: Any, effort: Effort) -> dict[str, Any]:
     if device.platform != "cpu":
         return {}
     # XLA splits a program 32 ways for parallel code generation; parts beyond the cores only add overhead.
+    effort = "least" if jax.config.values["jax_disable_most_optimizations"] else effort
     return _CPU_EFFORTS[effort] | {"xla_cpu_parallel_codegen_split_count": min(usable_cores(), 32)}
 
 

@@ -120,7 +120,7 @@ class QNetwork:
 
     def layers(self, params: Array) -> list[dict[str, Array]]:
         """Views of each layer's arrays. With dueling, the last two are the advantages' head and the value's."""
-        return self._layout.unflatten([params[where].reshape(shape) for where, shape in self._parts])
+        return jax.tree.unflatten(self._layout, [params[where].reshape(shape) for where, shape in self._parts])
 
     def acting_layers(self, layers: Tree) -> Tree:
         """`V + A - mean(A)` is linear, so the dueling heads fold into one ordinary layer."""

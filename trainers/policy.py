@@ -99,7 +99,7 @@ class Policy:
 
     @property
     def weight_count(self) -> int:
-        if self.own_network is None and not self.memory_size:
+        if self.body.stem is None and not self.memory_size:
             return sum(map(math.prod, self.kernel_shapes()))  # tracing would take longer
         return sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(self.network.init, BLANK_KEY)))
 
@@ -115,7 +115,7 @@ class Policy:
     def network(self) -> Network:
         """Its `apply` takes what `inputs` gives."""
         return Network(
-            lambda key: self.body.init(key, self.kernel_shapes()[-1:], self.output_scale),
+            lambda key: self.body.init(key, [self.body.head_shape(self.distribution.size)], self.output_scale),
             lambda layers, inputs: self.head(layers, self.body.hidden(layers, inputs), inputs),
         )
 

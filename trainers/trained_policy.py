@@ -8,13 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..envs.array_spaces import map_space
+from ..envs.array_spaces import map_space, row_splitter
 from ..envs.masks import allows_an_action, with_mask
 from ..envs.spaces import MASK_KEY, Spaces
 from ..utils.errors import InputError
 from ..utils.seeding import BLANK_KEY
 from ..utils.settings import checked_value
-from ..utils.trees import Tree, all_finite, tree_leaves, tree_take
+from ..utils.trees import Tree, all_finite, tree_copy, tree_leaves, tree_take
 from .features import Scaling
 from .policy import Policy, PolicyParams, seen_space
 from .user_network import UserNetwork
@@ -64,7 +64,10 @@ class TrainedPolicy:
         if self._policy.masked and not allows_an_action(self.spaces, observations).all():
             raise InputError("the action mask allows no action; allow at least one option of each choice")
         actions = self.act(observations, generator)
-        return actions if batched else tree_take(actions, 0)
+        if batched:
+            return actions
+        split = row_splitter(self.spaces.action)
+        return actions[0] if split is None else split(actions)[0]
 
     def reset(self, members: Any = None) -> None:
         """Forgets the episodes so far: all of them, or those of some `members` of a batch, by index or by flag."""
@@ -103,7 +106,11 @@ class TrainedPolicy:
         return self.spaces.coding.converter(rescale=self._policy.rescale_actions)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_policy": dataclasses.replace(self._policy), "_params": self._params, "_memory": self._memory}
+        return {
+            "_policy": dataclasses.replace(self._policy),
+            "_params": self._params,
+            "_memory": tree_copy(self._memory),
+        }
 
     def with_network(self, network: Any = None, trust: bool = False) -> "TrainedPolicy":
         """A stored policy only names the user's network. This one runs `network`, or with `trust` the named one."""

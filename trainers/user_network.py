@@ -86,7 +86,7 @@ class UserNetwork(str):
             return init(key, jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), example))
 
         try:
-            leaves, layout = jax.tree.flatten(params := jax.eval_shape(init_tree, BLANK_KEY))
+            params = jax.eval_shape(init_tree, BLANK_KEY)
             three = jax.tree.map(lambda like: jax.ShapeDtypeStruct((3, *like.shape[1:]), like.dtype), example)
             features = jax.eval_shape(apply, params, three)
         except Exception as error:
@@ -94,13 +94,14 @@ class UserNetwork(str):
                 f"agent.network failed ({one_line(error)[:400]}); write init(key, inputs) -> parameters and "
                 f"apply(parameters, inputs) -> features, for inputs of shape {jax.tree.map(jnp.shape, example)}"
             ) from error
-        if len(shape := getattr(features, "shape", ())) != 2 or shape[0] != 3:
+        (leaves, layout), shape = jax.tree.flatten(params), list(getattr(features, "shape", ()))
+        if len(shape) != 2 or shape[0] != 3:
             raise InputError(f"agent.network gave {features} for 3 observations; return one array [3, features]")
         if others := {leaf.dtype.name for leaf in leaves} - {"float32"}:
             raise InputError(f"agent.network has parameters of {', '.join(sorted(others))}; keep only float32 ones")
         return Stem(
             lambda key: jax.tree.leaves(init_tree(key)),
-            lambda arrays, inputs: apply(layout.unflatten(arrays), inputs).astype(jnp.float32),
+            lambda arrays, inputs: apply(jax.tree.unflatten(layout, arrays), inputs).astype(jnp.float32),
             shape[1],
         )
 
