@@ -151,7 +151,9 @@ def read_text(path: PathLike, limit: int = MAX_TEXT_BYTES) -> str:
     """A small hand-edited file: UTF-8, or UTF-16 with a byte-order mark, with any line endings."""
     try:
         with Path(path).open("rb") as file:
-            data = file.read(limit + 1)
+            data = b""
+            while len(data) <= limit and (more := file.read(MAX_TEXT_BYTES)):  # a read allots all that it asks for
+                data += more
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from error
     if len(data) > limit:

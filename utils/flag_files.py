@@ -30,14 +30,23 @@ def expand_flag_files(arguments: Sequence[str]) -> list[str]:
             value = pending.pop()[0]
         if not value:
             raise InputError("--flagfile has no value; write --flagfile=PATH")
-        path = Path(value).expanduser()
+        path, resolved = _locate(value, parents)
+        files_read += 1
+        if resolved in parents or files_read > MAX_FLAG_FILES:
+            raise InputError(f"flag file {value} includes itself, or more than {MAX_FLAG_FILES} files; remove one")
+        pending += [(flag, (*parents, resolved)) for flag in reversed(_read_flags(path))]
+    return expanded
+
+
+def _locate(name: str, parents: Sequence[Path]) -> tuple[Path, Path]:
+    """A flag file's path, which may be relative to the file that names it, and the same with its links followed."""
+    try:
+        path = Path(name).expanduser()
         if parents and not path.exists():
             path = parents[-1].parent / path
-        files_read += 1
-        if path.resolve() in parents or files_read > MAX_FLAG_FILES:
-            raise InputError(f"flag file {value} includes itself, or more than {MAX_FLAG_FILES} files; remove one")
-        pending += [(flag, (*parents, path.resolve())) for flag in reversed(_read_flags(path))]
-    return expanded
+        return path, path.resolve()
+    except (OSError, RuntimeError, ValueError):
+        raise InputError(f"the flag file {name[:80]!r} cannot be found; check the path") from None
 
 
 def _read_flags(path: Path) -> list[str]:

@@ -1,9 +1,8 @@
 """Saves a tree as named arrays plus JSON. Nothing is pickled."""
 
-import contextlib
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -124,21 +123,17 @@ def tree_from_bytes(data: bytes, file_format: Format, source: str) -> Tree:
 
 def load_tree(path: PathLike, file_format: Format, only: tuple[str, ...] | None = None) -> Tree:
     """Reads what `save_tree` wrote; `only` picks keys of a dict at the top, leaving the rest on disk."""
-    with _opened(Path(path), file_format) as (outline, read_array):
-        if only is not None:
-            outline = {"dict": [item for item in outline["dict"] if item[0] in only]}
-        return join_tree(outline, read_array)
+    return _read(Path(path), file_format, only, lambda array: array)
 
 
 def verify_tree(path: PathLike, file_format: Format) -> None:
     """DamagedFile unless all of it would load. Memory holds one array at a time."""
-    with _opened(Path(path), file_format) as (outline, read_array):
-        join_tree(outline, lambda name: np.array(read_array(name).size))
+    _read(Path(path), file_format, None, lambda array: np.empty(0))
 
 
-@contextlib.contextmanager
-def _opened(path: Path, file_format: Format) -> Iterator[tuple[Any, Callable[[str], np.ndarray]]]:
-    """A file's outline, and a reader that gives each of its arrays once. Failures inside the block count as damage."""
+def _read(
+    path: Path, file_format: Format, only: tuple[str, ...] | None, keep: Callable[[np.ndarray], np.ndarray]
+) -> Tree:
     try:
         has_seal = is_sealed(_header_bytes(path))
         # Mapping the file would hold a second copy of a large buffer in memory.
@@ -147,14 +142,24 @@ def _opened(path: Path, file_format: Format) -> Iterator[tuple[Any, Callable[[st
             header = json.loads(metadata.get("pathrl", "{}"))
             file_format.check(header, path)
             _require_seal_or_old_keys(has_seal, metadata, {"pathrl"})
-            checksums = header["checksums"]
-            yield header["outline"], lambda name: verified(file.get_tensor(name), checksums.pop(name), name)
+            outline, checksums = header["outline"], header["checksums"]
+            if only is not None:
+                outline = {"dict": [item for item in outline["dict"] if item[0] in only]}
+            tree = join_tree(outline, lambda name: keep(verified(file.get_tensor(name), checksums.pop(name), name)))
+        # Each array is named after the keys above it, so even without a seal, damage to those shows.
+        if not has_seal and _comparable(split_tree(tree)[0]) != _comparable(outline):
+            raise ValueError("its outline disagrees with the names of its arrays")
+        return tree
     except InputError:
         raise
     except PermissionError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check its permissions") from error
     except (OSError, *_DAMAGE) as error:
         raise DamagedFile(path, file_format.name, one_line(error).removeprefix("ValueError: ")) from error
+
+
+def _comparable(outline: Any) -> str:
+    return json.dumps(outline).replace("%", "")  # the oldest files write an empty key as nothing
 
 
 def _header_bytes(path: Path) -> bytes:

@@ -58,13 +58,17 @@ def _assignments(flag: str, texts: Sequence[str]) -> Iterator[tuple[str, list[st
         items = _split(values)
         if not key or items is None or "" in items:
             raise InputError(
-                f"{flag}={text[:200]} cannot be read; write {flag}=KEY=A,B,C or {flag}=KEY=0..4, with brackets round "
+                f"{flag}={_shown(text)} cannot be read; write {flag}=KEY=A,B,C or {flag}=KEY=0..4, with brackets round "
                 "a value that has commas, as in [64,64]"
             )
         if key in seen:
-            raise InputError(f"{flag} names {key} twice; give all its values in one flag")
+            raise InputError(f"{flag} names {_shown(key)} twice; give all its values in one flag")
         seen.add(key)
         yield key, items
+
+
+def _shown(text: str) -> str:
+    return " ".join(text[:200].splitlines())
 
 
 def _split(text: str) -> list[str] | None:
@@ -97,8 +101,8 @@ def _whole_numbers(key: str, item: str) -> range:
     low, high = map(_number, ends)
     if log or not (isinstance(low, int) and isinstance(high, int) and low <= high):
         raise InputError(
-            f"--sweep={key}={item[:80]} is not allowed; a range counts up in whole numbers, as in 0..4, so list the "
-            "values or use --search"
+            f"--sweep={_shown(key)}={_shown(item)} is not allowed; a range counts up in whole numbers, as in 0..4, "
+            "so list the values or use --search"
         )
     require_few_members(high - low + 1)
     return range(low, high + 1)

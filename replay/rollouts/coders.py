@@ -55,7 +55,10 @@ class NumpyCoder:
         if len(data) - start != math.prod(shape) * self.dtype.itemsize:
             raise undecodable(f"{len(data) - start} bytes do not make a {self.dtype} array of shape {shape}")
         self._check(shape)
-        return np.ndarray(shape, self.dtype, data, start).copy()
+        try:
+            return np.ndarray(shape, self.dtype, data, start).copy()
+        except ValueError:  # an axis of 0 hides the size of the others from the check above
+            raise undecodable(f"no array has the shape {shape}") from None
 
     def _check(self, shape: tuple[int, ...]) -> None:
         if len(shape) != self.num_axes:
