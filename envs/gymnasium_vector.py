@@ -155,7 +155,7 @@ class GymnasiumVectorEnvs:
         final_observation, info = tree_copy(tree_take(self._shown, index)), _member_info(infos, index)
         if self._mode == _SAME_STEP:
             tree_assign(final_observation, ..., info["final_obs"])
-            info = info.get("final_info")
+            info = info.get("final_info", {})
             infos = infos.get("final_info", {}) if isinstance(infos, Mapping) else [info] * self.num_envs
         if self._reader:
             final_observation = {MASK_KEY: np.array(self._mask(infos, index, True)), UNMASKED_KEY: final_observation}

@@ -48,13 +48,14 @@ def estimate_memory(config: Config, algorithm: Algorithm, envs: Envs | CompiledE
     if isinstance(store, Replay):
         steps = store.batch_size * store.gradient_steps
         batch = _BATCH_COPIES * steps * 2 * tree_bytes(envs.spaces.blank_observations())
-        buffer *= min(config.total_steps / store.buffer_size, 1)  # a slot takes memory only once it is written
+        # A slot takes memory only once it is written.
+        buffer = buffer * min(config.total_steps, store.buffer_size) // store.buffer_size
     else:
         assert isinstance(collector, BatchCollector)
         steps = (blank := collector.blank_batch()).mask.size
         batch = tree_bytes(blank) * (_BATCH_COPIES - 1 + isinstance(collector, PathCollector))  # a rollout is the tape
     state = jax.eval_shape(algorithm.init, as_arrays(config.agent), BLANK_KEY)
-    return Memory(int(buffer), batch, _networks(config, algorithm, state, steps), program)
+    return Memory(buffer, batch, _networks(config, algorithm, state, steps), program)
 
 
 def _networks(config: Config, algorithm: Algorithm, state: Any, batch_steps: int) -> int:
