@@ -37,7 +37,7 @@ def test_members_that_raise_or_die_are_marked_and_tried_again(capsys):
     assert "3 of 6 members failed" in capsys.readouterr().err
     found = table("a")
     assert [row["status"] for row in found] == ["failed"] * 3 + ["finished"] * 3
-    assert found[0]["error"] == "ZeroDivisionError: the simulator broke"
+    assert found[0]["error"] == "ZeroDivisionError: the simulator broke (in environment 0 at step 3 of its episode)"
     assert found[1]["error"] == "its process died with exit code 7"
     assert (found[5]["env_kwargs.at"], found[5]["env_kwargs.fault"]) == ("-1", "'=1+1")
     mark, finished = Path("a", found[0]["member"], "error.txt"), contents(Path("a", found[3]["member"]))
