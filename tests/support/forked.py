@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
+import jax
+
 from pathrl.experiments import training
 from pathrl.main import main
 from pathrl.utils.process import claim_process
@@ -63,6 +65,9 @@ def _command(folder, flags, file_limit, stderr):
     if file_limit is not None:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     claim_process()
+    # The first run then caches every program, so no later one is killed, or out of room, while it writes one.
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     status = 1
     try:
         with mock.patch.object(training, "Curve"):  # its painter takes longer to start than one of these runs lasts
