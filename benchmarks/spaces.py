@@ -64,13 +64,14 @@ RECURRENT_AWR = {
     "agent.buffer_size": 20_000,
     "agent.temperature": 0.3,
 }
+SETTLING = {"agent.schedule": "linear", "agent.entropy_bonus": 0.01}
 NO_MEMORY = {"agent.memory_size": 0, "agent.hidden_sizes": [64, 64]}
 ppo, awr = (functools.partial(pathrl.load_config, name) for name in ("ppo", "awr"))
 recurrent_ppo = functools.partial(pathrl.load_config, hidden_velocities.__file__)
 
 TASKS = {
     "blackjack": (ppo, {"env": "Blackjack-v1", "total_steps": 200_000, "eval_episodes": 50_000}, None),
-    "taxi": (ppo, {"total_steps": 500_000, "eval_episodes": 200}, taxi),
+    "taxi": (ppo, {"total_steps": 200_000, "eval_episodes": 500} | SETTLING, taxi),
     "courier": (ppo, {"total_steps": 100_000, "eval_episodes": 1000, "max_episode_steps": 20}, Courier),
     "ppo-memory": (recurrent_ppo, {}, None),
     "ppo-no-memory": (recurrent_ppo, NO_MEMORY, None),

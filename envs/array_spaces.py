@@ -59,9 +59,14 @@ class ArraySpace:
 
     @functools.cached_property
     def centre_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
-        """The middle and half the width of each element's range; 0 and 1 where it is unbounded."""
-        low = np.where(self.bounded, self.low.astype(np.float64), -1)
-        high = np.where(self.bounded, self.high.astype(np.float64), 1)
+        """The middle and half the width of each element's range; 0 and 1 where it is unbounded.
+
+        A lone bound that keeps the range far from 0 is the centre, or every action of a new policy would be clipped.
+        """
+        nearest = np.clip(0.0, self.low.astype(np.float64), self.high.astype(np.float64))
+        centre = np.where(np.abs(nearest) >= 2, nearest, 0)
+        low = np.where(self.bounded, self.low.astype(np.float64), centre - 1)
+        high = np.where(self.bounded, self.high.astype(np.float64), centre + 1)
         return np.asarray((low + high) / 2), np.asarray((high - low) / 2)
 
 

@@ -67,7 +67,7 @@ def with_mask(spaces: Spaces, observation: Any, mask: Any) -> Tree:
     except MaskError as error:
         raise InputError(f"action_mask {error}") from None
     laid_out, start = map_space(lambda leaf: np.zeros(flat.shape[:-1] + leaf.shape, leaf.dtype), _mask_space(spaces)), 0
-    for leaf, array in zip(*_mask_leaves(spaces, _mask_space(spaces), laid_out), strict=True):
+    for leaf, array in zip(*mask_leaves(spaces, _mask_space(spaces), laid_out), strict=True):
         array[...] = flat[..., start : (start := start + leaf.low.size)].reshape(array.shape)
     return {**observation, MASK_KEY: laid_out}
 
@@ -97,7 +97,7 @@ def _mask_space(spaces: Spaces) -> Any:
     return spaces.observation[MASK_KEY]
 
 
-def _mask_leaves(spaces: Spaces, *trees: Tree) -> list[list[Any]]:
+def mask_leaves(spaces: Spaces, *trees: Tree) -> list[list[Any]]:
     """The arrays of each of `trees`, which are nested as the mask is, in the order of the actions."""
     ordered = _ordered_as(spaces.action, _mask_space(spaces))
     return [leaves_in_order(ordered, tree) for tree in trees]
@@ -115,7 +115,7 @@ def _ordered_as(action: Any, mask: Any) -> Any:
 def flat_mask(spaces: Spaces, observations: Tree) -> Array:
     """`[N, options]`, True where one is allowed."""
     mask = observations[MASK_KEY]
-    leaves = [mask] if isinstance(_mask_space(spaces), ArraySpace) else _mask_leaves(spaces, mask)[0]
+    leaves = [mask] if isinstance(_mask_space(spaces), ArraySpace) else mask_leaves(spaces, mask)[0]
     parts = [leaf.reshape(len(leaf), -1) != 0 for leaf in leaves]
     return parts[0] if len(parts) == 1 else namespace(*parts).concatenate(parts, axis=1)
 

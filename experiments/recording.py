@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..configs._schema import RunSettings
-from ..envs.make import EnvFactory, make_envs
+from ..envs.make import EnvFactory
 from ..envs.pure import CompiledEnv
 from ..replay.datasets import Dataset, save_dataset
 from ..replay.datasets.writing import check_destination
@@ -56,8 +56,7 @@ def record(
     run = SavedRun(workdir, episodes, checkpoint, seed, env, env_fn, trust, network)
     config, count = run.config, run.config.eval_episodes
     width = _width(config, registered=env_fn is None and bool(config.env) and ":" not in config.env)
-    factory, workers = run.environments.evaluation_factory, min(config.env_workers, width)
-    made = make_envs(factory, width, workers, config.max_episode_steps, evaluating=True)
+    made = run.environments.for_playing(width, min(config.env_workers, width))
     if isinstance(made, CompiledEnv):
         enable_compilation_cache()
     with contextlib.closing(on_host(made, _narrowest(count, _MOST_COMPILED))) as envs:

@@ -151,6 +151,7 @@ class Run:
         step = self.learner.steps
         if isinstance(metrics, RunError):
             self.error = RunError(f"evaluating at step {step}: {metrics}")
+            self.error.__cause__ = metrics.__cause__
             return
         self._additions |= metrics
         self.state.evaluated_step, self.state.evaluated_updates = self._position

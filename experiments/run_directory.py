@@ -143,8 +143,9 @@ class RunDirectory:
         saved, given = flatten(self.read_config()), flatten(as_json(config))
         if saved.get("algorithm") != config.algorithm:
             given = {"algorithm": config.algorithm}
-        # A key that the saved run lacks is newer than it, and its default keeps the old behaviour.
-        saved = dataclasses.asdict(RunSettings()) | saved
+        # A key that the saved run lacks is newer than it, and its default keeps the old behaviour. `action_masks`
+        # is the exception: a run whose environment has masks in `info` goes on only with them off.
+        saved = dataclasses.asdict(RunSettings(action_masks=config.action_masks)) | saved
         growing = ["total_steps"] + ["offline_updates"] * (saved["total_steps"] == 0)
         differences = [
             f"{key} is {json.dumps(saved[key])} there and {json.dumps(value)} here"

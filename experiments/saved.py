@@ -5,7 +5,6 @@ import statistics
 from typing import Any
 
 from ..envs.make import EnvFactory
-from ..envs.masks import takes_info_masks, with_info_masks
 from ..envs.pure import CompiledEnv
 from ..envs.spaces import Spaces
 from ..trainers.checkpoints import CheckpointName
@@ -59,7 +58,7 @@ class SavedRun:
     def policy_for(self, spaces: Spaces) -> TrainedPolicy:
         """The policy, to act in an environment with these spaces. InputError if it cannot."""
         own = self.policy.spaces
-        if self._own_env and spaces != own and not (takes_info_masks(own) and spaces == with_info_masks(own)):
+        if self._own_env and spaces != own:
             raise InputError(f"the policy is for {own}, not {spaces}; use the run's environment")
         return self.policy.fitted_to(spaces)
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from ..envs.array_spaces import ArraySpace, leaves_in_order, map_space, space_leaves
-from ..envs.masks import _mask_leaves
+from ..envs.masks import mask_leaves
 from ..envs.spaces import MASK_KEY
 from ..utils.errors import InputError
 from ..utils.tree_files import split_tree
@@ -135,7 +135,7 @@ def _remembered(graph: Graph, layer: Mapping[str, Any], value: str) -> str:
 
 def _allowed(graph: Graph, policy: Policy, observations: Tree) -> str:
     """`flat_mask`: bool `[N, options]`."""
-    (names,) = _mask_leaves(policy.spaces, observations[MASK_KEY])
+    (names,) = mask_leaves(policy.spaces, observations[MASK_KEY])
     return graph.side_by_side([graph.add("Flatten", graph.cast(name, bool)) for name in names])
 
 

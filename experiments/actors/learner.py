@@ -22,7 +22,10 @@ from .routes import Routes
 
 _LONGEST_UNLIMITED = 1000  # where paths are cut if the environment declares no time limit
 _LEAST_PERIOD = 500  # steps between weights, for an algorithm that updates every few
-_ENVIRONMENT_KEYS = ("env", "env_fn", "env_backend", "env_kwargs", "max_episode_steps", "env_workers")
+
+
+def _concerns_environment(key: str) -> bool:
+    return key.startswith("env") or key in ("max_episode_steps", "action_masks")
 
 
 class _Intake(NamedTuple):
@@ -79,7 +82,7 @@ def running_actors(
 ) -> Iterator[Actors]:
     """Starts them, and on the way out leaves nothing running."""
     intake, cpus, fleet = _intake(config, algorithm, envs), max(config.env_workers, 1), None
-    settings = {key: value for key, value in dataclasses.asdict(config).items() if key in _ENVIRONMENT_KEYS}
+    settings = {key: value for key, value in dataclasses.asdict(config).items() if _concerns_environment(key)}
     plan = Plan(settings, -(-envs.num_envs // max(config.actors, 1)), intake.longest, intake.batch_steps)
     collector: RemoteCollector | None = None
     with contextlib.ExitStack() as stack:

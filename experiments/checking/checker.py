@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from ...configs import Config
-from ...envs.array_spaces import ArraySpace
 from ...envs.base import NO_MASKS, Envs, InfoMasks
 from ...envs.envpool_ids import PoolFactory
 from ...envs.faults import env_fault
@@ -32,7 +31,7 @@ from ..environments import ConfiguredEnvs, naming_factory
 from .findings import Findings
 from .memory import estimate_memory
 from .trials import Trial, compiled_speed, host_speed, play, resumes_exactly, seeded_difference
-from .values import RawReturns, named_arrays
+from .values import RawReturns
 
 __all__ = ["check"]
 
@@ -105,7 +104,6 @@ class _Checker:
 
     def _try_out(self) -> None:
         config = self._config
-        self._check_action_bounds()
         if config.env_workers:  # first, since only a worker can be given up on when it hangs
             self._check_whole_run()
         if isinstance(self._declared, CompiledEnv):
@@ -133,17 +131,6 @@ class _Checker:
     def _one(self, limit: int | None = None) -> Iterator[Envs]:
         with contextlib.closing(self._pure or self._make(1, limit=limit)) as envs:
             yield envs
-
-    def _check_action_bounds(self) -> None:
-        action = self._declared.spaces.action
-        for name, leaf, _ in named_arrays(action, action, "action"):
-            if not leaf.discrete and _far_from_zero(leaf):
-                self.findings.add(
-                    "warning",
-                    "actions",
-                    f"{name} has a bound on one side only, far from the 0 where a new policy starts, so nearly every "
-                    "action will be clipped to it; give it both bounds",
-                )
 
     def _first_trial(self) -> Trial:
         findings = self.findings
@@ -226,10 +213,6 @@ class _Checker:
             self.findings.add("problem", "memory", f"{needs}, and only {_size(free)} is free; {fix}")
         else:
             self.findings.add("ok", "memory", f"{needs}; {_size(free)} is free")
-
-
-def _far_from_zero(leaf: ArraySpace) -> bool:
-    return bool((~leaf.bounded & ((leaf.low >= 2) | (leaf.high <= -2))).any())
 
 
 def _size(size: float) -> str:

@@ -15,7 +15,7 @@ from .results import MONITOR_KEY, RunResult
 from .statistics import Estimate, estimate, interquartile_mean
 
 # These change neither what is learned nor how it is measured.
-_INCIDENTAL = ("seed", "checkpoint_every", "eval_every", "offline_eval_every", "video")
+_INCIDENTAL = ("seed", "checkpoint_every", "eval_every", "offline_eval_every", "video", "env_timeout")
 _MOST_POINTS = 100
 
 

@@ -31,6 +31,7 @@ def test_integer_boxes_round_and_discrete_actions_are_offset():
 
 def test_boxes_with_one_bound_or_none_are_not_stretched():
     assert to_env(spaces.Box(0, np.inf, (2,)), [[-3, 3]]).tolist() == [[0, 3]]
+    assert to_env(spaces.Box(-np.inf, -10, (2,)), [[-3, 3]]).tolist() == [[-13, -10]]
     assert to_env(spaces.Box(0, np.inf, (2,), np.int64), [[-3, 2.6]]).tolist() == [[0, 3]]
     assert to_env(spaces.Box(-np.inf, np.inf, (2,), np.int32), [[-3, 2.4]]).tolist() == [[-3, 2]]
 

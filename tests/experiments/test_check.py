@@ -70,7 +70,6 @@ NESTED, PAIR = spaces.Dict({"arm": spaces.Box(-1, 1, (2,))}), np.zeros(2, np.flo
         (Doors, "ok", "masks: found in info"),
         (lambda: Doors({0: {}}), "warning", "but reset does not"),
         (lambda: Doors({2: {"action_mask": [0] * 4}}), "problem", "allows no action in environment 0 at step 2"),
-        (lambda: Tally(spaces.Box(10, np.inf)), "warning", "actions: action has a bound on one side only"),
         (lambda: gymnasium.make_vec("CartPole-v1", 2), "warning", "restored exactly only in a run's first 100,000"),
     ],
 )

@@ -8,6 +8,9 @@ from support.envs import Counter, Faulty
 
 
 class AlwaysLeft:
+    def reset(self):
+        pass
+
     def act(self, observations):
         return np.zeros(len(observations), np.int64)
 

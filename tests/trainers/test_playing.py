@@ -10,6 +10,9 @@ from support.envs import Counter, Cue, Faulty
 
 
 class Zeros:
+    def reset(self, members=None):
+        pass
+
     def act(self, observations, generator):
         return np.zeros(len(observations), np.int64)
 
@@ -45,7 +48,7 @@ def test_a_reset_is_no_step(mode):
 
 
 def test_nested_observations_stay_with_their_actions():
-    class Copying:
+    class Copying(Zeros):
         def act(self, observations, generator):
             return observations["a/b.c"][0] + 2
 
