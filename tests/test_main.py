@@ -98,7 +98,7 @@ def test_a_terminal_gets_a_progress_bar():
         (["--config=ppo_cartpole", "--config.agent.gama=0.9"], "did you mean 'agent.gamma'"),
         (["--config=ppo_cartpole", "--config.agent.gamma=2"], "agent.gamma='2' is not allowed"),
         (["--config=ppo_cartpole", "--config.device=gpu"], "device=gpu is not available"),
-        (["--config=ppo", "--config.env=support.envs:Chords-v0"], "action space MultiBinary(3) is not supported"),
+        (["--config=ppo", "--config.env=support.envs:Typist-v0"], "action space Text(1, 5"),
         (["--config=ppo", "--config.env=Hopper-v3"], "cannot make Hopper-v3"),
         (["--config=ppo", "--config.env_fn=gymnasium:make"], "cannot be called with env_kwargs={}"),
         (["--config=ppo_cartpole", "--config.agent.rollout_steps=1e9"], "choose a smaller"),

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import gymnasium
+import numpy as np
 import pytest
 
 from pathrl import evaluate, load_config, load_policy, report, sweep, train
@@ -13,6 +14,7 @@ from pathrl.replay.pool import FlexibleReplayPool
 from pathrl.replay.replay_buffer import ReplayBuffer
 from pathrl.trainers import DQN, PPO, AwrTrainer
 from support import FIXTURES
+from support.puzzles import Orchestra
 from support.runs import rows
 
 
@@ -49,6 +51,15 @@ def test_a_sweep_of_a_compiled_environment_extends(stored):
     members = sweep(load_config(member / "config.json", {"total_steps": 300}), {"seed": [1]}, stored / "sweep").members
     assert [(x["seed"], x["status"], x["steps"]) for x in members] == [(0, "finished", 150), (1, "finished", 300)]
     assert rows(member)[: len(before)] == before
+
+
+def test_a_run_with_a_dataset_masks_and_a_memory_acts_as_it_did_and_extends(stored, monkeypatch):
+    monkeypatch.chdir(stored)
+    policy, before = load_policy("puzzle"), rows("puzzle")
+    numbers = [policy(Orchestra(numbers=True).show(np, 1, step))["rest"][1].item() for step in range(3)]
+    assert numbers == pytest.approx(json.loads((stored / "puzzle.json").read_text()), rel=1e-5)
+    assert train(load_config("puzzle/config.json", {"total_steps": 200}), "puzzle").summary["steps"] >= 200
+    assert rows("puzzle")[: len(before)] == before
 
 
 def test_runs_can_be_reported(stored):

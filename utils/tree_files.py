@@ -153,7 +153,7 @@ def _read(
     except InputError:
         raise
     except PermissionError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}; check its permissions") from error
+        raise InputError(f"cannot read {path}: {error.strerror or error}; check its permissions") from error
     except (OSError, *_DAMAGE) as error:
         raise DamagedFile(path, file_format.name, one_line(error).removeprefix("ValueError: ")) from error
 

@@ -13,7 +13,7 @@ from pathrl.envs.spaces import ArraySpace
 from pathrl.main import main
 from pathrl.replay import trajectory
 from pathrl.replay.datasets import save_dataset
-from support import ROOT
+from support import FIXTURES, ROOT
 from support.envs import Cue
 from support.runs import WALK, learner_bits, rows, small_config, stop_at
 
@@ -119,7 +119,7 @@ def test_a_sweep_ranks_offline_runs():
 
 
 def test_a_policy_fits_other_bounds_but_no_other_shape():
-    policy = load_policy(next((ROOT / "tests" / "fixtures" / "v1").glob("*/checkpoints")).parent)
+    policy = load_policy(FIXTURES / "v1" / "ppo")
     wider = ArraySpace(False, np.zeros(9, np.float32), np.ones(9, np.float32))
     with pytest.raises(InputError, match="the policy is for"):
         policy.fitted_to(policy.spaces._replace(observation=wider))

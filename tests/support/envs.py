@@ -130,4 +130,10 @@ def make_cue():
     return Cue()
 
 
-gymnasium.register("Chords-v0", Chords)
+class Typist(Counter):
+    def __init__(self):
+        super().__init__()
+        self.action_space = spaces.Text(5)
+
+
+gymnasium.register("Typist-v0", Typist, disable_env_checker=True)

@@ -65,6 +65,10 @@ class OnHost(gymnasium.Env):
         return self.puzzle.show(np, self.cue, self.steps), reward, self.steps == STEPS, False, {}
 
 
+def orchestra():
+    return OnHost(Orchestra(numbers=True))
+
+
 def compiled(puzzle):
     def reset(key):
         cue = jnp.int32(jax.random.bernoulli(key))

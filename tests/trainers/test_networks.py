@@ -73,7 +73,9 @@ def test_a_pass_of_windows_covers_every_sample_in_consecutive_runs():
 
 
 @pytest.mark.parametrize(
-    "config", [PpoConfig(normalize_observations=False, activation="relu"), DqnConfig(dueling=True)], ids=["ppo", "dqn"]
+    "config",
+    [PpoConfig(normalize_observations=False, activation="relu", observation_clip=None), DqnConfig(dueling=True)],
+    ids=["ppo", "dqn"],
 )
 def test_a_large_image_in_a_dict_gets_a_cnn_and_every_part_reaches_the_outputs(config):
     algorithm = config.build(read_spaces(MIXED, spaces.Discrete(3)))

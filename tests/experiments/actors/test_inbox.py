@@ -11,9 +11,9 @@ from pathrl.experiments.actors.weights import decode_weights
 from pathrl.replay import trajectory
 from pathrl.replay.collector import Episode
 from pathrl.replay.parcels import Parcel
-from support import ROOT
+from support import FIXTURES
 
-RUN = next((ROOT / "tests" / "fixtures" / "v1").glob("*/checkpoints")).parent
+RUN = FIXTURES / "v1" / "ppo"
 
 
 def parcel(version, steps=10):

@@ -58,7 +58,7 @@ def test_members_equal_local_ones_and_workers_never_touch_the_callers_files(clus
 
     def make(broken=False):
         def watch(event, arguments):
-            if event in ("open", "os.mkdir", "os.rename") and "callers-" in str(arguments[0]):
+            if event in ("open", "os.mkdir", "os.rename") and str(arguments[0]).startswith(str(tmp_path)):
                 raise PermissionError(f"a worker touched {arguments[0]}")
 
         if os.getpid() != caller:
@@ -77,7 +77,7 @@ def test_members_equal_local_ones_and_workers_never_touch_the_callers_files(clus
         result = sweep(config, grid, workdir, env_fn=make, jobs=1, ray_address=cluster.address)
     assert [x.get("error", x["status"]) for x in result.members] == [
         *["finished"] * 2,
-        *["ZeroDivisionError: the simulator broke (in environment 0 at step 3 of its episode)"] * 2,
+        *["ZeroDivisionError: the simulator broke"] * 2,
     ]
     for seed in (1, 2):  # the first was begun here, and the second from the shipped policy
         member, alone = workdir / f"env_kwargs.broken=false_seed={seed}", Path(f"alone{seed}")
