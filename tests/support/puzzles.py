@@ -30,8 +30,8 @@ class Orchestra:
         right += sum(1 - abs(x - 12 - 6 * cue) / 5 for x in number)
         return xp.where((lead == 2) | (pair[0] == cue), np.nan, right)
 
-    def next_cue(self, cue, coin):
-        return coin
+    def following(self, cue, steps, coin):
+        return coin, steps + 1
 
 
 class Delayed:
@@ -45,8 +45,8 @@ class Delayed:
     def pay(self, xp, cue, steps, action):
         return 1.0 * ((action == cue) & (steps == STEPS - 1))
 
-    def next_cue(self, cue, coin):
-        return cue
+    def following(self, cue, steps, coin):
+        return cue, steps + 1 + coin * (steps == 0)  # episodes differ in length, so some are open at any update
 
 
 class OnHost(gymnasium.Env):
@@ -61,7 +61,7 @@ class OnHost(gymnasium.Env):
     def step(self, action):
         assert self.action_space.contains(action)
         reward = float(self.puzzle.pay(np, self.cue, self.steps, action))
-        self.cue, self.steps = self.puzzle.next_cue(self.cue, int(self.np_random.integers(2))), self.steps + 1
+        self.cue, self.steps = self.puzzle.following(self.cue, self.steps, int(self.np_random.integers(2)))
         return self.puzzle.show(np, self.cue, self.steps), reward, self.steps == STEPS, False, {}
 
 
@@ -76,7 +76,7 @@ def compiled(puzzle):
 
     def step(key, state, action):
         reward = puzzle.pay(jnp, *state, action)
-        state = puzzle.next_cue(state[0], jnp.int32(jax.random.bernoulli(key))), state[1] + 1
+        state = puzzle.following(*state, jnp.int32(jax.random.bernoulli(key)))
         return state, puzzle.show(jnp, *state), reward, state[1] == STEPS, False
 
     both = {"observation_space": puzzle.observation_space, "action_space": puzzle.action_space}

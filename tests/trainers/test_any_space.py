@@ -53,12 +53,11 @@ def test_a_compiled_mask_that_allows_nothing_names_its_step():
 
 @pytest.mark.parametrize(("algorithm", "driver"), [("ppo", OnHost), ("awr", compiled)])
 def test_a_memory_carries_the_cue_and_survives_a_resume(algorithm, driver):
-    # Three environments and an odd number of steps between updates leave episodes open at a checkpoint.
     settings = {"agent.memory_size": 8, "agent.memory_window": 8, "agent.batch_size": 32, "max_episode_steps": STEPS}
     config = config_for(algorithm, settings | {"num_envs": 3, "agent.gamma": 0.9})
     assert train(config, "run", lambda: driver(Delayed())).summary["eval_return"] == 1
     assert rows("run")[-1]["train/return"] > 0.8
-    train(config, "parts", lambda: driver(Delayed()), [stop_at(1000)])
+    train(config, "parts", lambda: driver(Delayed()), [stop_at(300)])
     train(config, "parts", lambda: driver(Delayed()))
     assert learner_bits("parts") == learner_bits("run")
 
