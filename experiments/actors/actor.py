@@ -79,9 +79,10 @@ class Actor:
         self._act.load(decode_weights(weights)[0].unpack()[1])
 
     def _collect_episodes(self, collector: ParcelCollector, reply: Reply) -> None:
-        """Until it is time to call, or finished episodes fill this actor's share of the room."""
-        deadline, share = time.monotonic() + _pause(_BUSY_SECONDS, reply), reply.room / max(reply.actors, 1)
-        while collector.packed_steps < share and time.monotonic() < deadline:
+        """Until it is time to call, which comes soon once an episode has ended: it is safe only when it is sent."""
+        began, share = time.monotonic(), reply.room / max(reply.actors, 1)
+        busy, soon = _pause(_BUSY_SECONDS, reply), _pause(_WAITING_SECONDS, reply)
+        while collector.packed_steps < share and time.monotonic() - began < (soon if collector.packed_steps else busy):
             collector.step(self._act)
 
     def _collect_share(self, collector: ParcelCollector, reply: Reply, batch_steps: int) -> bool:

@@ -85,7 +85,7 @@ def test_members_equal_local_ones_and_workers_never_touch_the_callers_files(clus
         assert same_run(member, alone)
     assert json.loads((member / "config.json").read_text())["init_from"] == str(policy)
     there, here = ({x.name.partition(".out.")[0] for x in run.rglob("*")} for run in (member, alone))
-    assert there == here
+    assert there | {"previous.safetensors"} == here  # a short run may send only its last checkpoint
     assert result.comparison.page.exists()
 
 
