@@ -11,7 +11,7 @@ import numpy as np
 
 from ..envs.masks import no_action_allowed
 from ..replay.collector import non_finite_step
-from ..replay.device_collector import FAULTS, Tally
+from ..replay.device_tally import FAULTS, Tally
 from ..utils.errors import InputError, RunError
 from ..utils.pytrees import from_named, named_leaves, named_shapes
 from ..utils.seeding import BLANK_KEY, Stream, stream_key

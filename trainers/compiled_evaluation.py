@@ -11,7 +11,7 @@ import numpy as np
 from ..envs.masks import allows_an_action, no_action_allowed
 from ..envs.pure import CompiledEnv
 from ..replay.collector import Episode
-from ..replay.device_collector import finite_rows
+from ..replay.device_tally import finite_rows
 from ..utils.arrays import Array
 from ..utils.errors import RunError
 from ..utils.pytrees import tree_where

@@ -9,7 +9,9 @@ import jax.numpy as jnp
 
 from ..envs.pure import CompiledEnv
 from ..replay import device_transitions
-from ..replay.device_collector import CollectorState, DeviceCollector, Drawn, Lanes, Tally, key_after
+from ..replay.device_collector import CollectorState, DeviceCollector, Drawn, Lanes
+from ..replay.device_keys import key_after
+from ..replay.device_tally import Tally
 from ..replay.device_transitions import TransitionRing
 from ..utils.arrays import Array, on_accelerator
 from ..utils.errors import InputError

@@ -10,14 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..envs.pure import CompiledEnv
-from ..replay.device_collector import (
-    CollectorState,
-    DeviceBatchCollector,
-    DevicePathCollector,
-    DeviceRolloutCollector,
-    Tally,
-    finite_rows,
-)
+from ..replay.device_batches import DeviceBatchCollector, DevicePathCollector, DeviceRolloutCollector
+from ..replay.device_collector import CollectorState
+from ..replay.device_tally import Tally, finite_rows
 from ..utils.arrays import Array
 from ..utils.errors import InputError
 from ..utils.pytrees import tree_bytes, tree_where

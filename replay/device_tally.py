@@ -1,0 +1,63 @@
+"""What a compiled collector counts as it steps: episodes, and the first fault of an environment."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ..envs.masks import allows_an_action
+from ..envs.spaces import Spaces
+from ..utils.arrays import Array
+from ..utils.pytrees import tree_where
+from ..utils.trees import Tree
+from .device_buffer import Transitions
+
+
+class Fault(NamedTuple):
+    """The first thing wrong: `kind` indexes `FAULTS`, and `step` counts within environment `env`'s episode."""
+
+    kind: Array
+    env: Array
+    step: Array
+
+
+FAULTS = (None, "reward", "observation", "mask")
+
+
+class Tally(NamedTuple):
+    """The steps taken, and sums over the episodes that ended."""
+
+    steps: Array
+    episodes: Array
+    sums: dict[str, Array]
+    fault: Fault
+
+    def plus(self, later: "Tally") -> "Tally":
+        total = jax.tree.map(jnp.add, self, later)
+        return total._replace(fault=tree_where(self.fault.kind > 0, self.fault, later.fault))
+
+    def total(self) -> "Tally":
+        """From a tally `[T, N]` for each step."""
+        floats = {name: value for name, value in self.sums.items() if name != "length"}
+        steps, episodes, length = jnp.stack([self.steps, self.episodes, self.sums["length"]]).sum((1, 2), jnp.int32)
+        sums = dict(zip(floats, jnp.stack([*floats.values()]).sum((1, 2)), strict=True)) | {"length": length}
+        first = (self.fault.kind > 0).argmax()
+        return Tally(steps, episodes, sums, Fault(*(part.ravel()[first] for part in self.fault)))
+
+
+def finite_rows(tree: Tree, leading: int) -> Array:
+    """Whether everything is finite, for each index into the first `leading` axes."""
+    parts = [leaf.reshape(*leaf.shape[:leading], -1) for leaf in jax.tree.leaves(tree)]
+    floats = [part for part in parts if jnp.issubdtype(part.dtype, jnp.inexact)]
+    return jnp.isfinite(jnp.concatenate(floats or parts[:1], axis=-1)).all(-1)
+
+
+def faults_of(spaces: Spaces, steps: Transitions, lengths: Array) -> Fault:
+    """Of each of `[T, N]` steps."""
+    before, after = finite_rows(steps.observations, 2), finite_rows(steps.next_observations, 2)
+    kinds = steps.mask * jnp.where(before & ~jnp.isfinite(steps.rewards), 1, jnp.where(before & after, 0, 2))
+    if spaces.masked:
+        flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), steps.observations)
+        stuck = steps.mask & before & ~allows_an_action(spaces, flat).reshape(kinds.shape)
+        kinds, before = jnp.where(stuck, FAULTS.index("mask"), kinds), before & ~stuck
+    return Fault(*map(jnp.int32, (kinds, jnp.indices(kinds.shape)[1], lengths - ~before)))
