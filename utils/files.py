@@ -147,6 +147,11 @@ def write_json(path: PathLike, content: Any, temporary: Path | None = None) -> N
         partial.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
+def encoding_of(start: bytes) -> str:
+    """Of a text file that begins with these bytes."""
+    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
 def read_text(path: PathLike, limit: int = MAX_TEXT_BYTES) -> str:
     """A small hand-edited file: UTF-8, or UTF-16 with a byte-order mark, with any line endings."""
     try:
@@ -158,9 +163,8 @@ def read_text(path: PathLike, limit: int = MAX_TEXT_BYTES) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from error
     if len(data) > limit:
         raise InputError(f"{path} is larger than the limit of {limit >> 20} MiB; check the path")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        text = data.decode(encoding_of(data))
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:

@@ -1,13 +1,12 @@
 """The lines and cells of a CSV file, as programs write it and as spreadsheets save it again."""
 
-import codecs
 import csv
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
 from .errors import InputError
-from .files import PathLike
+from .files import PathLike, encoding_of
 
 DELIMITERS = ",;\t|"
 MOST_LINES_ABOVE_HEADER = 20
@@ -18,8 +17,8 @@ _COMMENT_STARTS = ("#{", "# ")  # not a bare #, which also starts a spreadsheet'
 def open_sheet(path: PathLike) -> TextIO:
     """A file too large for `read_text`. Numbers read alike in every 8-bit encoding, so other bytes are replaced."""
     with Path(path).open("rb") as file:
-        utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return Path(path).open(encoding="utf-16" if utf16 else "utf-8-sig", errors="replace")
+        encoding = encoding_of(file.read(2))
+    return Path(path).open(encoding=encoding, errors="replace")
 
 
 def split_line(line: str, delimiter: str) -> list[str]:
