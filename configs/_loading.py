@@ -50,7 +50,10 @@ def _from_json(values: Any, source: PathLike) -> Config:
         RUN_FORMAT.check(values, source)
     algorithms = [name for name in packaged_configs() if "_" not in name]
     if values.get("algorithm") not in algorithms:
-        raise InputError(f"{source} has algorithm={values.get('algorithm')!r}; use one of {', '.join(algorithms)}")
+        raise InputError(
+            f"{source} has algorithm={values.get('algorithm')!r}; use one of {', '.join(algorithms)}, "
+            "or for an algorithm of your own, pass its Python config file"
+        )
     settings = {key: value for key, value in values.items() if key not in RECORD_KEYS}
     return with_overrides(_packaged(values["algorithm"]), settings)
 

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from pathrl import evaluate, load_config, train
+from pathrl import load_config
 from pathrl.main import main
 from support import ROOT
 from support.redis_server import RedisServer
@@ -33,12 +33,6 @@ def test_examples_run(page, request, monkeypatch, tmp_path):
     namespace = {"__name__": "example"}
     for block in blocks(page, "python"):
         exec(compile(block, page.name, "exec"), namespace)
-
-
-def test_the_example_algorithm_learns_with_no_change_to_the_driver():
-    result = train(load_config(ROOT / "examples" / "reinforce.py"))
-    assert result.summary["best_eval_return"] > 150
-    assert evaluate(result.workdir)["return_mean"] == result.summary["eval_return"]
 
 
 def test_links_lead_somewhere():

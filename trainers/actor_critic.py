@@ -15,7 +15,7 @@ from ..utils.normalizers import Moments, init_moments, update_moments
 from ..utils.returns import td_lambda_returns
 from ..utils.settings import setting
 from ..utils.trees import Tree
-from .distributions import EpsilonGreedy
+from .distributions import Likelihood
 from .features import Scaling
 from .network_config import MAX_COUNT, NetworkConfig
 from .networks import Body, Inputs
@@ -101,7 +101,7 @@ class ActorCritic:
             memory_size=config.memory_size,
             own_network=config.network,
         )
-        assert not isinstance(self.policy.distribution, EpsilonGreedy)
+        assert isinstance(self.policy.distribution, Likelihood)
         self.distribution = self.policy.distribution
         self._body = body = self.policy.body
         self._critic = (Body([], body.activation, body.head_shape(1)[0]) if shared else body).network(1)

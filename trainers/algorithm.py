@@ -10,10 +10,12 @@ import jax
 import numpy as np
 
 from ..envs.spaces import Spaces, read_spaces
+from ..replay.windows import TransitionBatch
 from ..utils.arrays import Array
 from ..utils.errors import InputError
 from ..utils.settings import Settings, setting
 from ..utils.trees import Tree
+from .networks import mlp
 from .policy import Policy, PolicyParams
 
 __all__ = [
@@ -26,7 +28,9 @@ __all__ = [
     "Replay",
     "Rollouts",
     "Sampling",
+    "TransitionBatch",
     "Update",
+    "mlp",
     "read_spaces",
     "setting",
 ]

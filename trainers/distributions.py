@@ -18,6 +18,7 @@ _INFINITY = np.array(np.inf, np.float32)
 # Finite, so that a probability of 0 times its logarithm is 0.
 RULED_OUT = np.array(-1e30, np.float32)
 MOST_JOINT_ACTIONS = 4096
+_LOG_STD_RANGE = (-20.0, 2.0)
 
 NoiseSource = np.random.Generator | jax.Array
 """A NumPy generator on the host, or a key under `jit`."""
@@ -97,6 +98,40 @@ class Gaussian:
 
     def ruled_out(self, outputs: Array, mask: Array) -> Array:
         return outputs
+
+
+@dataclasses.dataclass(frozen=True)
+class SquashedGaussian:
+    """The tanh of a Gaussian whose width depends on the state: `outputs` are `numbers` means, then their log stds."""
+
+    numbers: int
+
+    @property
+    def size(self) -> int:
+        return 2 * self.numbers
+
+    def draw_noise(self, source: NoiseSource, shape: tuple[int, ...]) -> Array:
+        return Gaussian((True,) * self.numbers).draw_noise(source, shape)
+
+    def sampler(self, log_std: Array) -> Sample:
+        return lambda outputs, noise: namespace(outputs).tanh(self._unsquashed(outputs, noise))
+
+    def sample_with_log_prob(self, outputs: Array, noise: Array) -> tuple[Array, Array]:
+        """Actions `[N, numbers]` and their log densities `[N]`, both differentiable in `outputs`."""
+        drawn = self._unsquashed(outputs, noise)
+        log_densities = -0.5 * (noise**2 + math.log(2 * math.pi)) - self._log_std(outputs)
+        log_slopes = 2 * (math.log(2) - drawn - jax.nn.softplus(-2 * drawn))  # of tanh; finite where it saturates
+        return jnp.tanh(drawn), (log_densities - log_slopes).sum(-1)
+
+    def ruled_out(self, outputs: Array, mask: Array) -> Array:
+        return outputs
+
+    def _unsquashed(self, outputs: Array, noise: Array) -> Array:
+        means = outputs[:, : self.numbers]
+        return means if noise is None else means + namespace(outputs).exp(self._log_std(outputs)) * noise
+
+    def _log_std(self, outputs: Array) -> Array:
+        return outputs[:, self.numbers :].clip(*_LOG_STD_RANGE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -234,10 +269,19 @@ class EpsilonGreedy:
         return namespace(outputs, mask).where(mask | ~mask.any(axis=1, keepdims=True), outputs, RULED_OUT)
 
 
-Distribution: TypeAlias = Categorical | Gaussian | Factored | EpsilonGreedy
+Likelihood: TypeAlias = Categorical | Gaussian | Factored
+"""Those that give the log-probability of a stored action, which is what AWR and PPO learn from."""
+
+Distribution: TypeAlias = Likelihood | SquashedGaussian | EpsilonGreedy
 
 
-def distribution_for(coding: ActionCoding, greedy: bool = False, masked: bool = False) -> Distribution:
+def distribution_for(
+    coding: ActionCoding, greedy: bool = False, masked: bool = False, squashed: bool = False
+) -> Distribution:
+    if squashed:
+        if coding.counts or not coding.bounded.all():
+            raise InputError(f"a squashed policy needs bounded Box actions, not {coding.space}; use PPO or AWR")
+        return SquashedGaussian(coding.numbers)
     if greedy:
         if coding.numbers:
             raise InputError(f"DQN needs Discrete actions, and these are {coding.space}; use PPO or AWR")

@@ -113,6 +113,12 @@ class Body(NamedTuple):
         )
 
 
+def mlp(inputs: int, hidden_sizes: Sequence[int], outputs: int, activation: Activation = "relu") -> Network:
+    """Dense layers from `[N, inputs]` to `[N, outputs]`, such as a critic needs."""
+    widths = [inputs, *hidden_sizes]
+    return Body([*itertools.pairwise(widths)], activation, widths[-1]).network(outputs)
+
+
 def towers(image_spaces: Sequence[Any], vector_width: int) -> Stem:
     """A CNN for each image, with their outputs beside the vector. It takes `(vector or None, images)`."""
     bodies = [Body(cnn_kernels(space), "relu", DENSE_WIDTH) for space in image_spaces]

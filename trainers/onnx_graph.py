@@ -148,7 +148,8 @@ def _actions(graph: Graph, policy: Policy, outputs: str, allowed: str | None) ->
     for space, where in zip(space_leaves(coding.space), coding.columns, strict=True):
         if not space.discrete:
             first = options + where.start - len(coding.counts)
-            yield _numbers(graph, space, graph.columns(outputs, first, first + space.low.size), policy.rescale_actions)
+            means = graph.columns(outputs, first, first + space.low.size)
+            yield _numbers(graph, space, graph.add("Tanh", means) if policy.squashed else means, policy.rescale_actions)
             continue
         if joint is None:
             choices = _best_options(graph, spans[where], outputs, allowed)

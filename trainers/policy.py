@@ -38,7 +38,8 @@ def seen_space(spaces: Spaces) -> Any:
 class Policy:
     """Everything about a policy but its parameters. Its methods run on NumPy arrays and under `jit`.
 
-    A `greedy` one's outputs are action values. Without `rescale_actions`, Box actions are in the space's own units.
+    A `greedy` one's outputs are action values, and a `squashed` one's actions go through tanh, with noise that depends
+    on the state. Without `rescale_actions`, Box actions are in the space's own units.
     `own_network` takes the place of the hidden layers, and with a `memory_size` a recurrent layer follows them. Action
     masks are honoured unless `use_masks` is off.
     """
@@ -54,6 +55,7 @@ class Policy:
     memory_size: int = 0
     own_network: UserNetwork | None = None
     use_masks: bool = True
+    squashed: bool = False
 
     @functools.cached_property
     def masked(self) -> bool:
@@ -71,7 +73,7 @@ class Policy:
 
     @functools.cached_property
     def distribution(self) -> Distribution:
-        return distribution_for(self.spaces.coding, self.greedy, self.masked)
+        return distribution_for(self.spaces.coding, self.greedy, self.masked, self.squashed)
 
     @property
     def nonlinearity(self) -> Activation:

@@ -141,7 +141,10 @@ class TrainedPolicy:
             raise InputError(f"the policy is for {self.spaces}, not {spaces}; use the environment that it learned")
         policy, params = dataclasses.replace(self._policy, spaces=spaces, use_masks=True), self._params
         old, new = self.spaces.coding, spaces.coding
-        if new.numbers and policy.rescale_actions:
+        if policy.squashed:
+            if not np.array_equal([old.centre, old.radius], [new.centre, new.radius]):
+                raise InputError(f"the policy is squashed into {old.space}, not {new.space}; use those bounds")
+        elif new.numbers and policy.rescale_actions:
             radius, logits = np.where(new.radius > 0, new.radius, 1), (sum(new.counts), 0)
             stretch, shift = (old.radius / radius).astype(np.float32), (old.centre - new.centre) / radius
             factors, (*hidden, last) = np.pad(stretch, logits, constant_values=1), params.network

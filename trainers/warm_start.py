@@ -13,10 +13,10 @@ from .trained_policy import TrainedPolicy
 
 def started_from(algorithm: Algorithm, state: Any, source: TrainedPolicy) -> Any:
     """A fresh host `state` that acts as `source` does. InputError, with the settings to change, if it cannot."""
-    ours = algorithm.policy
-    if algorithm.with_policy is None or source.unpack()[0].greedy != ours.greedy:
+    ours, stored = algorithm.policy, source.unpack()[0]
+    if algorithm.with_policy is None or (stored.greedy, stored.squashed) != (ours.greedy, ours.squashed):
         raise InputError("only AWR and PPO can start from a policy, and only from one of AWR or PPO; leave it out")
-    if (ours.own_network is None) != (source.unpack()[0].own_network is None):
+    if (ours.own_network is None) != (stored.own_network is None):
         raise InputError("only one of the two runs has a network of your own; give both the same agent.network")
     theirs, params = source.with_network(ours.own_network).fitted_to(ours.spaces).unpack()
     keys = ["memory_size"] + ["hidden_sizes", "activation"] * (theirs.images not in ("cnn", "own"))

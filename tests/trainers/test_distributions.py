@@ -8,7 +8,14 @@ from pathrl import InputError
 from pathrl.envs.spaces import read_spaces
 from pathrl.replay.windows import TransitionBatch
 from pathrl.trainers import dqn
-from pathrl.trainers.distributions import Categorical, EpsilonGreedy, Factored, Gaussian, distribution_for
+from pathrl.trainers.distributions import (
+    Categorical,
+    EpsilonGreedy,
+    Factored,
+    Gaussian,
+    SquashedGaussian,
+    distribution_for,
+)
 from pathrl.trainers.policy import Policy
 
 BOX = spaces.Box(-1, 1, (1,))
@@ -72,3 +79,19 @@ def test_dqns_target_takes_the_best_action_that_is_allowed(double):
 def test_dqn_refuses_numbers_and_too_many_combinations(space, message):
     with pytest.raises(InputError, match=message):
         distribution_for(read_spaces(BOX, space).coding, greedy=True)
+
+
+def test_a_squashed_gaussian_by_hand():
+    # The second row's tanh is 1 in float32, where log(1 - tanh^2) would be infinite.
+    distribution, outputs, noise = SquashedGaussian(1), np.float32([[0.5, np.log(2)], [20, 0]]), np.float32([[-1], [0]])
+    actions, log_probs = distribution.sample_with_log_prob(outputs, noise)
+    assert_allclose(actions, [[-0.905148], [1]], 1e-5)
+    assert_allclose(log_probs, [-0.5 - 0.918939 - 0.693147 + 1.710880, -0.918939 + 40 - 1.386294], 1e-5)
+    assert_allclose(distribution.sampler(None)(outputs, noise), actions, 1e-6)
+    assert_allclose(distribution.sampler(None)(outputs, None), [[0.462117], [1]], 1e-5)
+
+
+@pytest.mark.parametrize("space", [spaces.Discrete(2), spaces.Box(0, np.inf, (1,))])
+def test_only_bounded_numbers_can_be_squashed(space):
+    with pytest.raises(InputError, match="needs bounded Box actions"):
+        distribution_for(read_spaces(BOX, space).coding, squashed=True)

@@ -104,6 +104,7 @@ def test_every_kind_of_action(space, rescale):
         (VECTOR, PAIR, {"activation": "relu", "observation_clip": None}),
         (VECTOR, PAIR, {"normalised": False, "hidden_sizes": ()}),
         (VECTOR, spaces.Discrete(3), {"greedy": True}),
+        (VECTOR, spaces.Tuple([PAIR, ACTIONS["float64"]]), {"squashed": True}),
         (VECTOR, spaces.Tuple([CHOICES, spaces.Discrete(3, start=4)]), {"greedy": True}),
         (OBSERVATIONS["channels first"], PAIR, {"force_mlp": True}),
     ],
