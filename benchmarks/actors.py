@@ -13,7 +13,8 @@ import time
 from pathlib import Path
 
 import gymnasium
-from common import ROOT, machine, pathrl_command, print_table, run, verdict
+from common import ROOT, pathrl_command, run
+from results import report, verdict
 
 import pathrl
 
@@ -37,11 +38,11 @@ def collection_speed(actors, redis_url):
     """Steps a second that reach the learner, from the first update at which every actor is there."""
     marks = []
 
-    def watch(report):
-        if marks or report.metrics["actors/alive"] == actors:
-            marks.append((time.perf_counter(), report.step))
+    def watch(update):
+        if marks or update.metrics["actors/alive"] == actors:
+            marks.append((time.perf_counter(), update.step))
             if marks[-1][0] - marks[0][0] >= TIMED_SECONDS:
-                report.stop()
+                update.stop()
 
     settings = {"actors": actors, "eval_every": 0, "eval_episodes": 1, "agent.collect_steps": 1600}
     with tempfile.TemporaryDirectory() as folder:
@@ -55,7 +56,7 @@ def scaling(redis_url):
         pairs = [[collection_speed(actors, url) for actors in (1, 8)] for _ in range(REPEATS)]
         one, eight = map(statistics.median, zip(*pairs, strict=True))
         rows.append([route, f"{one:,.0f}", f"{eight:,.0f}", verdict(eight / one, 6)])
-    print_table(["Route", "One actor, steps/s", "Eight actors", "Ratio"], rows)
+    report("actors", ["Route", "One actor, steps/s", "Eight actors", "Ratio"], rows)
 
 
 @contextlib.contextmanager
@@ -83,7 +84,7 @@ def cartpole(redis_url):
                     command = pathrl_command("awr_cartpole", {"actors": actors, "seed": seed}, Path(folder))
                     returns.append(run([*command, *flags])[0]["eval_return"])
             rows.append([route, ", ".join(f"{value:.0f}" for value in returns)])
-    print_table(["Route", "Final return, seeds 0, 1 and 2"], rows)
+    report("actor_routes", ["Route", "Final return, seeds 0, 1 and 2"], rows)
 
 
 def main():
@@ -91,10 +92,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only
-    print(machine())
     with tempfile.TemporaryDirectory() as folder, RedisServer(folder) as server:
         for part in [parts[only]] if only else parts.values():
-            print()
             part(server.url)
 
 

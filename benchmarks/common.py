@@ -1,11 +1,9 @@
 """What the benchmark scripts share."""
 
 import compileall
-import contextlib
+import importlib.metadata
 import json
 import os
-import platform
-import re
 import statistics
 import subprocess
 import sys
@@ -50,6 +48,12 @@ def install_peers(venv, requirements, *more):
         subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", PEERS / requirements, *more], check=True)
         installed.write_text(wanted)
     return python
+
+
+def install_stable_baselines():
+    """With the environments of this Python, so that both sides step the same ones."""
+    same = [f"{name}=={importlib.metadata.version(name)}" for name in ("gymnasium", "mujoco", "box2d")]
+    return install_peers(".venv", "requirements.txt", *same)
 
 
 def compile_bytecode():
@@ -102,20 +106,3 @@ def take_turns(name, timers, repeats, describe, platforms="cpu"):
                 results[contender].append(timer(Path(folder), cold))
             print(f"{name}, {contender}: {describe(results[contender][-1])}", file=sys.stderr)
     return {contender: [*map(statistics.median, zip(*runs, strict=True))] for contender, runs in results.items()}
-
-
-def machine():
-    name = platform.processor() or platform.machine()
-    with contextlib.suppress(OSError, TypeError):
-        name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
-    return f"{name}, {os.cpu_count()} cores, Python {platform.python_version()}"
-
-
-def verdict(ratio, target):
-    outcome = "" if target is None else f" (target {target}x: {'met' if ratio >= target else 'MISSED'})"
-    return f"{ratio:.2f}x{outcome}"
-
-
-def print_table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, row)) + " |")

@@ -15,14 +15,12 @@ from common import (
     compile_bytecode,
     dqn_settings,
     install_peers,
-    machine,
     pathrl_command,
     ppo_settings,
-    print_table,
     run,
     take_turns,
-    verdict,
 )
+from results import report, verdict, versions
 
 
 class Workload(NamedTuple):
@@ -105,7 +103,7 @@ def main():
     arguments = parser.parse_args()
     names = arguments.only or [name for name, workload in WORKLOADS.items() if workload.device == arguments.device]
     on_gpu = any(WORKLOADS[name].device == "gpu" for name in names)
-    hardware = f"{card()}, {machine()}" if on_gpu else machine()
+    cards = {"GPU": card()} if on_gpu else {}
     jax = f"jax{'[cuda12]' if on_gpu else ''}=={importlib.metadata.version('jax')}"
     peer_python = install_peers(".venv-rejax", "rejax-requirements.txt", jax)
     compile_bytecode()
@@ -118,8 +116,9 @@ def main():
         for figures in larger:
             share = f"{verdict(figures[0] / ours[0], 0.8)} of the row above"
             rows.append([f"{name}, buffer of {workload.larger_buffer:,}", cell(figures), "", share, ""])
-    print(f"{hardware}; median of {arguments.repeats}\n")
-    print_table(["Workload", "pathrl, steps/s (compile, whole)", "rejax", "Steady", "Compile"], rows)
+    header = ["Workload", "pathrl, steps/s (compile, whole)", "rejax", "Steady", "Compile"]
+    packages = cards | versions("gymnax") | versions("rejax", python=peer_python)
+    report("gpu" if on_gpu else "compiled", header, rows, packages)
 
 
 if __name__ == "__main__":

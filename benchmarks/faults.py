@@ -12,10 +12,10 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from common import ROOT, machine, print_table
+from common import ROOT
+from results import report
 
 KILLS_PER_RUN = 8
 ALGORITHMS = ("ppo", "awr", "dqn")
@@ -93,7 +93,7 @@ def main():
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only-kills", action="store_true")
-    options, tally, started = parser.parse_args(), Tally(), time.perf_counter()
+    options, tally = parser.parse_args(), Tally()
     with tempfile.TemporaryDirectory() as folder:
         sys.path.insert(0, str(ROOT / "tests"))
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [sys.path[0], os.getenv("PYTHONPATH")]))
@@ -106,13 +106,13 @@ def main():
         kills = kill_trials(subjects, options.kills, tally)
         files, steps = other_trials({} if options.only_kills else subjects, DAMAGES, folder, tally)
     moments, kills["all", "both"] = ("starting", "training", "saving"), sum(kills.values(), collections.Counter())
-    print(f"{machine()}; {time.perf_counter() - started:.0f} s\n")
-    print_table(
+    report(
+        "kills",
         ["Algorithm", "Driver", "SIGKILLs that changed no bit", *(f"while {moment}" for moment in moments)],
         [[*subject, count.total(), *(count[moment] for moment in moments)] for subject, count in kills.items()],
     )
-    print()
-    print_table(["Trial", "Made", "Passed"], [[name, made, tally.passed[name]] for name, made in tally.made.items()])
+    rows = [[name, made, tally.passed[name]] for name, made in tally.made.items()]
+    report("faults", ["Trial", "Made", "Passed"], rows)
     if not options.only_kills:
         print(f"\nThe disk filled while writing: {', '.join(f'{file} {count}' for file, count in files.items())}.")
         print(f"Of {len(steps)} faults, {steps.count(0)} came before the first periodic checkpoint.")

@@ -7,7 +7,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from common import machine, pathrl_command, peak_megabytes_of, print_table, resident_peak_megabytes
+from common import pathrl_command, peak_megabytes_of, resident_peak_megabytes
+from results import outcome, report
 
 from pathrl.replay import steps
 from pathrl.replay.transitions import ReplayBuffer, UniformSampler
@@ -72,7 +73,8 @@ def measure_store(name, save, load, path):
     )
     assert loaded == FRAMES
     Path(path).unlink()
-    return [name, *(f"{megabytes / 1000:.2f} GB" for megabytes in (full, saving, loading)), "8 GB"]
+    peaks = full, saving, loading
+    return [name, *(f"{megabytes / 1000:.2f} GB" for megabytes in peaks), f"8 GB: {outcome(max(peaks) <= 8000)}"]
 
 
 STORES = {"DQN's ring": (save_ring, load_ring), "A step buffer": (save_steps, load_steps)}
@@ -86,17 +88,16 @@ def main():
     if arguments.step:
         print(json.dumps(globals()[arguments.step[0]](arguments.step[1])))
         return
-    print(f"{machine()}\n")
     with tempfile.TemporaryDirectory() as folder:
         if arguments.only != "pong":
             rows = [measure_store(name, *halves, f"{folder}/store") for name, halves in STORES.items()]
-            print_table(["Store", "Full", "While saving", "While loading", "Target"], rows)
+            report("frames", ["Store", "Full", "While saving", "While loading", "Target"], rows)
         if arguments.only != "stores":
             rows = []
             for number, (config, backend, overrides) in enumerate(PONG):
                 summary, peak = peak_megabytes_of(pathrl_command(config, overrides, f"{folder}/{number}"))
                 rows.append([f"`{config}`", backend, f"{summary['steps_per_second']:,.0f}", f"{peak / 1000:.2f} GB"])
-            print_table(["Config", "Back end", "Steps/s", "Peak memory"], rows)
+            report("pong", ["Config", "Back end", "Steps/s", "Peak memory"], rows)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ import timeit
 import tracemalloc
 
 import numpy as np
-from common import machine, pathrl_command, peak_megabytes_of, print_table, resident_peak_megabytes
+from common import pathrl_command, peak_megabytes_of, resident_peak_megabytes
+from results import outcome, report
 
 from pathrl.replay import steps as step_buffers
 from pathrl.replay.pool import FlexibleReplayPool
@@ -73,23 +74,32 @@ def run_peak_megabytes(total_steps, folder):
     return peak_megabytes_of(command, JAX_COMPILATION_CACHE_DIR=f"{folder}/cache{total_steps}")[1]
 
 
+def no_growth(small, large):
+    """A tenth is allowed for noise."""
+    return f"no growth: {outcome(large <= 1.1 * small)}"
+
+
+def size_row(name, held, raw, saving):
+    """All in bytes."""
+    target = f"1.2x; no second copy: {outcome(held <= 1.2 * raw and saving <= 0.1 * raw)}"
+    return [f"{name}, against its raw data; extra to save it", f"{held / raw:.2f}x; {saving / 1e6:.0f} MB", target]
+
+
 def main():
-    rows = []
     with tempfile.TemporaryDirectory() as folder:
         # First, while this process is small: a child's peak starts from its parent's.
         short, long = (run_peak_megabytes(steps, folder) for steps in (60_000, 600_000))
-        rows.append(
-            ["Peak memory of `awr_cartpole`: 60,000; 600,000 steps", f"{short:.0f}; {long:.0f} MB", "no growth"]
-        )
+        peaks = f"{short:.0f}; {long:.0f} MB"
+        rows = [["Peak memory of `awr_cartpole`: 60,000; 600,000 steps", peaks, no_growth(short, long)]]
         tracemalloc.start()
         buffer = full_buffer(CAPACITY, 1000, 1000)
-        ratio = tracemalloc.get_traced_memory()[1] / (CAPACITY * RAW_STEP_BYTES)
+        held = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        rows.append(["A full buffer, against its raw data", f"{ratio:.2f}x", "1.2x"])
         ReplayBuffer(1).save(f"{folder}/warm.hdf5")
         before = resident_peak_megabytes(reset=True)
         buffer.save(f"{folder}/full.hdf5")
-        rows.append(["Extra memory to save it", f"{resident_peak_megabytes() - before:.0f} MB", "no second copy"])
+        saving = 1e6 * (resident_peak_megabytes() - before)
+        rows.append(size_row("A path buffer", held, CAPACITY * RAW_STEP_BYTES, saving))
         for name, make in STEP_STORES.items():
             tracemalloc.start()
             store_of_steps = make()
@@ -98,15 +108,15 @@ def main():
             store_of_steps.save_hdf5(f"{folder}/steps.hdf5")
             saving = tracemalloc.get_traced_memory()[1] - held
             tracemalloc.stop()
-            figures = f"{held / (CAPACITY * RAW_TRANSITION_BYTES):.2f}x; {saving / 1e6:.0f} MB"
-            rows.append([f"{name}, against its raw data; extra to save it", figures, "1.2x; no second copy"])
+            rows.append(size_row(name, held, CAPACITY * RAW_TRANSITION_BYTES, saving))
     small, large = store_microseconds(10_000), store_microseconds(CAPACITY)
-    rows.append(["`store` of 200 steps: 10,000; 1,000,000 slots", f"{small:.0f}; {large:.0f} µs", "no growth"])
+    times = f"{small:.0f}; {large:.0f} µs"
+    rows.append(["`store` of 200 steps: 10,000; 1,000,000 slots", times, no_growth(small, large)])
     for shortest, longest in ((999, 999), (100, 999), (10, 49), (19, 19)):
         copies = padding_in_copies(shortest, longest)
-        rows.append([f"Padding a full buffer, paths of {shortest} to {longest} steps", f"{copies:.1f} copies", "3"])
-    print(f"{machine()}\n")
-    print_table(["Measure", "Result", "Target"], rows)
+        name = f"Padding a full buffer, paths of {shortest} to {longest} steps"
+        rows.append([name, f"{copies:.1f} copies", f"3: {outcome(copies <= 3)}"])
+    report("memory", ["Measure", "Result", "Target"], rows)
 
 
 if __name__ == "__main__":

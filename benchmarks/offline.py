@@ -6,7 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import ROOT, compile_bytecode, machine, pathrl_command, print_table, run
+from common import ROOT, compile_bytecode, pathrl_command, run
+from results import outcome, report, spread
 
 from pathrl.experiments.metrics_log import read_points
 
@@ -15,10 +16,6 @@ EPISODES = 100
 
 GOAL, RECORDER_STEPS, RECORDED_EPISODES = -200, 12_000, 50
 ONLINE = {"total_steps": 100_000, "eval_every": 4000, "eval_episodes": 30}
-
-
-def spread(values, style=".0f"):
-    return f"**{statistics.fmean(values):{style}}** ({', '.join(format(value, style) for value in values)})"
 
 
 def scores(data, seeds, scratch):
@@ -33,9 +30,10 @@ def scores(data, seeds, scratch):
                 command = pathrl_command("awr_offline", settings, folder / "run")
                 results.append(run(command, JAX_COMPILATION_CACHE_DIR=str(folder / "cache")))
             returns, seconds = [x["eval_return"] for x, _ in results], max(seconds for _, seconds in results)
-            method, wanted = ("cloning", "") if cloning else ("AWR", target)
+            verdict = f"{target}: {outcome(statistics.fmean(returns) >= target)}"
+            method, wanted = ("cloning", "") if cloning else ("AWR", verdict)
             rows.append([env, method, spread(returns), wanted, f"{seconds:.0f} s"])
-    print_table(["Data", "Method", "Return: mean (seeds)", "Target", "Slowest process"], rows)
+    report("offline", ["Data", "Method", "Return: mean (seeds)", "Target", "Slowest process"], rows)
 
 
 def fine_tuning(seeds, scratch):
@@ -61,12 +59,11 @@ def fine_tuning(seeds, scratch):
         run(pathrl_command("awr_pendulum", logged | {"seed": seed, "total_steps": 0}, offline))
         train("PPO from nothing", "ppo_pendulum", seed, network)
         train("PPO from the offline policy", "ppo_pendulum", seed, network | {"init_from": offline})
-    print(f"\nThe recordings' mean returns: {spread(recorded)}\n")
-    rows = []
+    rows = [["The recordings", "", spread(recorded)]]
     for label, runs in results.items():
         steps = ", ".join(f"over {ONLINE['total_steps']:,}" if x is None else f"{x:,}" for x, _ in runs)
         rows.append([label, steps, "" if runs[0][1] is None else spread([start for _, start in runs])])
-    print_table(["Run", f"Steps to {GOAL}, by seed", "Return before the first step"], rows)
+    report("fine_tuning", ["Run", f"Steps to {GOAL}, by seed", "Return before the first step"], rows)
 
 
 def main():
@@ -75,7 +72,6 @@ def main():
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="tune on others than 0, 1 and 2")
     arguments = parser.parse_args()
     compile_bytecode()
-    print(machine(), end="\n\n")
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.data:
             scores(arguments.data.resolve(), arguments.seeds, Path(scratch))

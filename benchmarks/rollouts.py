@@ -9,7 +9,8 @@ import time
 import numpy as np
 import pytest
 import redis
-from common import ROOT, machine, print_table
+from common import ROOT
+from results import outcome, report
 
 from pathrl.replay.rollouts import Db, DiscreteStepCoder, PathCoder, Step
 from pathrl.replay.trajectory import Path
@@ -114,7 +115,7 @@ def measure(server, repeats):
                 figures = STEPS / (time.perf_counter() - clock), (time.process_time() - cpu) / STEPS * 1e6
                 results.setdefault(name, []).append(figures)
         db.drop()
-    versions = f"Redis {client.info()['redis_version']}, redis-py {redis.__version__}"
+    versions = {"Redis": client.info()["redis_version"], "redis-py": redis.__version__}
     return versions, {name: [*map(statistics.median, zip(*runs, strict=True))] for name, runs in results.items()}
 
 
@@ -129,10 +130,9 @@ def main():
         sys.exit(str(missing))
     rows = []
     for name, (rate, cpu) in medians.items():
-        outcome = "" if name.startswith("Bare") else "met" if rate >= TARGET else "MISSED"
-        rows.append([name, f"{round(rate, -3):,.0f}", f"{cpu:.2f}", outcome])
-    print(f"{machine()}; {versions}; {EPISODES} episodes of {LENGTH} steps of 4 floats; median of {repeats}\n")
-    print_table(["Call", "Steps/s", "Client CPU, µs a step", f"Target {TARGET:,}"], rows)
+        verdict = "" if name.startswith("Bare") else outcome(rate >= TARGET)
+        rows.append([name, f"{round(rate, -3):,.0f}", f"{cpu:.2f}", verdict])
+    report("rollouts", ["Call", "Steps/s", "Client CPU, µs a step", f"Target {TARGET:,}"], rows, versions)
 
 
 if __name__ == "__main__":

@@ -1,55 +1,154 @@
-"""Trains packaged configs on several seeds, and prints every seed's final and best evaluation.
+"""Sweeps packaged configs over seeds, and prints every seed's final and best evaluation.
 
 Finished runs are kept and unfinished ones resume, so the script can be stopped and started again.
 """
 
 import argparse
+import csv
 import hashlib
+import json
+import os
+import queue
 import statistics
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
-from common import ROOT, pathrl_command, print_table, run
+import gymnasium
+from common import ROOT, pathrl_command, run
+from results import keep, markdown, outcome, spread
+
+SEEDS = [0, 1, 2]
+CURVE_POINTS = 40
 
 TARGETS = {
-    "ppo_cartpole": 495,
-    "awr_cartpole": 495,
-    "dqn_cartpole": 495,
-    "ppo_pendulum": -170,
-    "awr_pendulum": -200,
-    "ppo_halfcheetah": 5784,
-    "awr_halfcheetah": 3808,
-    "ppo_breakout_minatar": 40,
-    "ppo_inverted_pendulum": "",
+    "cartpole": {"ppo": 495, "awr": 495, "dqn": 495},
+    "acrobot": {"ppo": -80, "awr": -90, "dqn": -80},
+    "pendulum": {"ppo": -170, "awr": -200},
+    "lunarlander": {"ppo": 250, "awr": 229, "dqn": 200},
+    "halfcheetah": {"ppo": 5784, "awr": 3808},
+    "hopper": {"ppo": 2609, "awr": 2604},
+    "walker2d": {"ppo": 3589, "awr": 1628},
+    "ant": {"ppo": 3258, "awr": 1149},
+    "breakout_minatar": {"ppo": 40, "dqn": 19},
+    "inverted_pendulum": {"ppo": None},
 }
 
 
+class Trial(NamedTuple):
+    config: str
+    overrides: dict
+    target: float | None = None
+
+
+TUNED = {
+    f"{algorithm}_{task}": Trial(f"{algorithm}_{task}", {}, target)
+    for task, targets in TARGETS.items()
+    for algorithm, target in targets.items()
+}
+AUTHORS = {
+    f"awr_{task}_paper": Trial(f"awr_{task}_paper", {})
+    for task in ("lunarlander", "halfcheetah", "hopper", "walker2d", "ant")
+}
+CONTINUOUS = "InvertedPendulum-v5", "InvertedDoublePendulum-v5", "Reacher-v5"
+UNSEEN = {"ppo": CONTINUOUS, "awr": CONTINUOUS, "dqn": ("Acrobot-v1", "MountainCar-v0", "LunarLander-v3")}
+UNTUNED = {
+    f"{algorithm}_on_{env}": Trial(algorithm, {"env": env, "total_steps": 200_000})
+    for algorithm, envs in UNSEEN.items()
+    for env in envs
+}
+GROUPS = {"scores": TUNED, "authors": AUTHORS, "untuned": UNTUNED}
+
+
+def sweep(trial, seeds, folder, core):
+    """The members' directories, by seed. The sweep has one core, so that it is the same however many others run."""
+    variant = hashlib.sha256(repr((trial.overrides, seeds)).encode()).hexdigest()[:8]
+    workdir = folder / f"{Path(trial.config).stem}_{variant}"
+    command = [*pathrl_command(trial.config, trial.overrides, workdir), f"--sweep=seed={','.join(map(str, seeds))}"]
+    run(["taskset", "-c", str(core), *command] if sys.platform == "linux" else [*command, "--jobs=1"])
+    with (workdir / "sweep.csv").open() as file:
+        return {int(row["seed"]): workdir / row["member"] for row in csv.DictReader(file)}
+
+
+def points(rows, metric):
+    """Steps and values; a long series is averaged down to about `CURVE_POINTS`."""
+    series = [(row["step"], row[metric]) for row in rows if row.get(metric) is not None]
+    width = -(-len(series) // CURVE_POINTS)
+    parts = [series[start : start + width] for start in range(0, len(series), width)]
+    return [[part[-1][0], round(statistics.fmean(value for _, value in part), 1)] for part in parts]
+
+
+def result_of(members):
+    runs = []
+    for seed, folder in sorted(members.items()):
+        config, summary = (json.loads((folder / name).read_text()) for name in ("config.json", "summary.json"))
+        rows = [*map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())]
+        scores = {"final": round(summary["eval_return"], 2), "best": round(summary["best_eval_return"], 2)}
+        curves = {"evaluation": points(rows, "eval/return"), "training": points(rows, "train/return")}
+        runs.append({"seed": seed, **scores, "seconds": round(summary["wall_seconds"]), **curves})
+    versions = config.pop("versions")
+    return {"versions": versions, "config": {key: config[key] for key in config if key != "seed"}, "runs": runs}
+
+
+def random_return(name, episodes=100):
+    """What learning starts from."""
+    env, total = gymnasium.make(name), 0.0
+    env.action_space.seed(0)
+    for seed in range(episodes):
+        env.reset(seed=seed)
+        ended = False
+        while not ended:
+            _, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+            total, ended = total + float(reward), terminated or truncated
+    return round(total / episodes, 1)
+
+
+def mean_of(result, key):
+    return statistics.fmean(one[key] for one in result["runs"])
+
+
+def table(results, trials):
+    """The header and the rows for `results`, by trial's name. A target is for the mean of the final evaluations."""
+    rows = []
+    for name, result in results.items():
+        (config, _, target), settings = trials[name], result["config"]
+        baseline = f"a random policy: {result['random_return']:,.0f}" if "random_return" in result else ""
+        verdict = baseline if target is None else f"{target:,}: {outcome(mean_of(result, 'final') >= target)}"
+        budget = f"{settings['total_steps']:,}", settings["eval_episodes"]
+        returns = (spread([one[key] for one in result["runs"]]) for key in ("final", "best"))
+        rows.append([f"`{config}`", settings["env"], *budget, *returns, verdict])
+    return ["Config", "Task", "Steps", "Episodes", "Final: mean (seeds)", "Best: mean (seeds)", "Against"], rows
+
+
 def main():
+    known = TUNED | AUTHORS | UNTUNED
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("configs", nargs="*", default=list(TARGETS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="tune on others than 0, 1 and 2")
+    parser.add_argument("names", nargs="*", default=list(known), help="configs, or names of untuned trials")
+    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS, help="tune on others than 0, 1 and 2")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="config overrides")
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     parser.add_argument("--out", type=Path, default=ROOT / "runs" / "scores")
     arguments = parser.parse_args()
     overrides = dict(item.split("=", 1) for item in arguments.set)
-    variant = "_" + hashlib.sha256(repr(overrides).encode()).hexdigest()[:8] if overrides else ""
+    trials = {name: known.get(name, Trial(name, {})) for name in arguments.names}
+    cores = queue.SimpleQueue()
+    for core in os.sched_getaffinity(0) if sys.platform == "linux" else range(os.cpu_count()):
+        cores.put(core)
 
-    def train(config, seed):
-        workdir = arguments.out / f"{Path(config).stem}{variant}" / str(seed)
-        return run(pathrl_command(config, overrides | {"seed": seed}, workdir))[0]
+    def measure(name):
+        trial, core = trials[name]._replace(overrides=trials[name].overrides | overrides), cores.get()
+        try:
+            result = result_of(sweep(trial, arguments.seeds, arguments.out, core))
+        finally:
+            cores.put(core)
+        if name in UNTUNED:
+            result["random_return"] = random_return(result["config"]["env"])
+        keep(f"scores/{name}", result)
+        return result
 
-    with ThreadPoolExecutor(arguments.jobs) as pool:
-        runs = {config: [pool.submit(train, config, seed) for seed in arguments.seeds] for config in arguments.configs}
-
-    def column(config, key):
-        values = [future.result()[key] for future in runs[config]]
-        return f"**{statistics.fmean(values):.0f}** ({', '.join(f'{value:.0f}' for value in values)})"
-
-    rows = [
-        [name, column(name, "eval_return"), column(name, "best_eval_return"), TARGETS.get(name, "")] for name in runs
-    ]
-    print_table(["Config", "Final: mean (seeds)", "Best: mean (seeds)", "Target"], rows)
+    with ThreadPoolExecutor(cores.qsize()) as pool:
+        results = dict(zip(trials, pool.map(measure, trials), strict=True))
+    print(markdown(*table(results, trials)))
 
 
 if __name__ == "__main__":

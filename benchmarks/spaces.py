@@ -2,14 +2,14 @@
 
 import argparse
 import functools
-import statistics
 import sys
 import tempfile
 
 import gymnasium
 import numpy as np
-from common import ROOT, print_table
+from common import ROOT
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from results import report, spread
 
 import pathrl
 
@@ -78,6 +78,8 @@ TASKS = {
     "awr-memory": (awr, RECURRENT_AWR, None),
     "awr-no-memory": (awr, RECURRENT_AWR | NO_MEMORY, None),
 }
+# The expected returns of optimal play, by dynamic programming over each task's rules.
+BEST_POSSIBLE = {"blackjack": -0.043, "taxi": 7.93, "courier": -2.36, "ppo-memory": 500, "awr-memory": 500}
 
 
 def main():
@@ -93,10 +95,11 @@ def main():
             config = make_config({"eval_every": 0, "eval_episodes": 20} | settings | overrides | {"seed": seed})
             with tempfile.TemporaryDirectory() as folder:
                 summaries.append(pathrl.train(config, folder, env_fn).summary)
-        returns = [summary["eval_return"] for summary in summaries]
-        listed = ", ".join(f"{value:.3g}" for value in returns)
-        rows.append([task, f"{config.total_steps:,}", f"**{statistics.fmean(returns):.3g}** ({listed})"])
-    print_table(["Task", "Steps", "Final return: mean (seeds)"], rows)
+        returns = spread([summary["eval_return"] for summary in summaries], ".3g")
+        rows.append(
+            [task, f"{config.total_steps:,}", f"{config.eval_episodes:,}", returns, BEST_POSSIBLE.get(task, "")]
+        )
+    report("spaces", ["Task", "Steps", "Episodes", "Final return: mean (seeds)", "Best possible"], rows)
 
 
 if __name__ == "__main__":

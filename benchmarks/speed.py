@@ -5,20 +5,9 @@ import json
 from functools import partial
 from typing import NamedTuple
 
-from common import (
-    LEAST_EVALUATION,
-    PEERS,
-    compile_bytecode,
-    dqn_settings,
-    install_peers,
-    machine,
-    pathrl_command,
-    ppo_settings,
-    print_table,
-    run,
-    take_turns,
-    verdict,
-)
+import common
+from common import LEAST_EVALUATION, PEERS, dqn_settings, pathrl_command, ppo_settings, run, take_turns
+from results import report, verdict, versions
 
 
 class Workload(NamedTuple):
@@ -37,27 +26,26 @@ WORKLOADS = {
 
 
 def contenders(workload, peer_python):
-    """For each name, a function from a scratch folder to a command, and that command's environment."""
+    """For each name, a function from a scratch folder to a command."""
     settings, ours = json.dumps(workload.settings), workload.settings | LEAST_EVALUATION | {"device": "cpu"}
-    found = {"pathrl": (lambda folder: pathrl_command(workload.config, ours, folder / "run"), {})}
-    if workload.config in ("ppo", "dqn"):
-        script, given = [peer_python, PEERS / "sb3_run.py"], [workload.config, settings]
-        found["SBX"] = (lambda folder: [*script, "sbx", *given, folder], {})
-        name, command = "SB3", lambda folder: [*script, "sb3", *given, folder]
-    else:
-        name, command = "PyTorch loop", lambda folder: [peer_python, PEERS / "awr_torch.py", settings]
-    # PyTorch is often faster on one thread with networks this small, so it gets both chances.
-    return found | {name: (command, {}), f"{name}, one thread": (command, {"OMP_NUM_THREADS": "1"})}
+    found = {"pathrl": lambda folder: pathrl_command(workload.config, ours, folder / "run")}
+    if workload.config not in ("ppo", "dqn"):
+        return found | {"PyTorch loop": lambda folder: [peer_python, PEERS / "awr_torch.py", settings]}
+    script, given = [peer_python, PEERS / "sb3_run.py"], [workload.config, settings]
+    return found | {
+        "SBX": lambda folder: [*script, "sbx", *given, folder],
+        "SB3": lambda folder: [*script, "sb3", *given, folder],
+    }
 
 
 def measure(name, workload, peer_python, repeats):
     """Median steady steps/s and whole seconds by contender."""
 
-    def timer(command, environment, folder, cold):
-        summary, seconds = run(command(folder), cwd=folder, **cold, **environment)
+    def timer(command, folder, cold):
+        summary, seconds = run(command(folder), cwd=folder, **cold)
         return summary["steps_per_second"], seconds
 
-    timers = {contender: partial(timer, *entry) for contender, entry in contenders(workload, peer_python).items()}
+    timers = {contender: partial(timer, command) for contender, command in contenders(workload, peer_python).items()}
     return take_turns(name, timers, repeats, lambda figures: "{:,.0f} steps/s, {:.1f} s".format(*figures))
 
 
@@ -66,8 +54,8 @@ def main():
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="workloads to run")
     parser.add_argument("--repeats", type=int, default=3, help="runs of each contender; the median is reported")
     arguments = parser.parse_args()
-    peer_python = install_peers(".venv", "requirements.txt")
-    compile_bytecode()
+    peer_python = common.install_stable_baselines()
+    common.compile_bytecode()
     rows = []
     for name in arguments.only:
         workload = WORKLOADS[name]
@@ -77,8 +65,8 @@ def main():
         steady = verdict(speed / max(peer[0] for peer in medians.values()), workload.steady_target)
         whole = verdict(min(peer[1] for peer in medians.values()) / seconds, workload.whole_target)
         rows.append([name, ours, "; ".join(f"{peer}: {cell}" for peer, cell in cells.items()), steady, whole])
-    print(f"{machine()}; median of {arguments.repeats}\n")
-    print_table(["Workload", "pathrl, steps/s (whole)", "Peers, steps/s (whole)", "Steady", "Whole"], rows)
+    header = ["Workload", "pathrl, steps/s (whole)", "Peers, steps/s (whole)", "Steady", "Whole"]
+    report("speed", header, rows, versions("mujoco", "stable-baselines3", "sbx-rl", "torch", python=peer_python))
 
 
 if __name__ == "__main__":

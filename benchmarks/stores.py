@@ -4,7 +4,8 @@ import argparse
 import sys
 from functools import partial
 
-from common import PEERS, install_peers, machine, print_table, run, take_turns, verdict
+from common import PEERS, install_peers, run, take_turns
+from results import report, verdict, versions
 
 TARGETS = {
     "add one step": 3,
@@ -31,8 +32,8 @@ def main():
         cells = [f"{figures[place]:.1f}" if place < len(figures) else "" for figures in medians.values()]
         fastest = min(medians[library][place] for library in ("cpprb", "tianshou"))
         rows.append([name, *cells, verdict(fastest / medians["pathrl"][place], target)])
-    print(f"{machine()}; median of {repeats}\n")
-    print_table(["Call, µs", "Step buffer", "Pool", "cpprb", "Tianshou", "Step buffer against the faster"], rows)
+    header = ["Call, µs", "Step buffer", "Pool", "cpprb", "Tianshou", "Step buffer against the faster"]
+    report("stores", header, rows, versions("cpprb", "tianshou", python=peer))
 
 
 if __name__ == "__main__":

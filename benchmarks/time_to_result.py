@@ -1,0 +1,90 @@
+"""Whole-process seconds until an evaluation reaches a return, beside Stable-Baselines3 with the Zoo's settings."""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+from typing import NamedTuple
+
+from common import PEERS, compile_bytecode, install_stable_baselines, run
+from results import report, spread, verdict, versions
+
+
+class Task(NamedTuple):
+    env: str
+    goal: float
+    config: str
+    eval_every: int
+    budget: int
+    target: float
+    episodes: int = 10
+
+
+TASKS = {
+    "cartpole": Task("CartPole-v1", 475, "ppo_cartpole_quick", 4096, 100_000, 2),
+    "lunarlander": Task("LunarLander-v3", 200, "ppo_lunarlander", 32_768, 1_000_000, 5),
+    "hopper": Task("Hopper-v5", 2000, "ppo_hopper_quick", 16_384, 1_000_000, 5),
+}
+
+
+def train(task, seed, folder):
+    """pathrl's side, in a process of its own."""
+    import pathrl
+
+    def stop_at_the_goal(update):
+        if update.metrics.get("eval/return", -float("inf")) >= task.goal:
+            update.stop()
+
+    settings = {"seed": seed, "eval_every": task.eval_every, "eval_episodes": task.episodes, "total_steps": task.budget}
+    summary = pathrl.train(pathrl.load_config(task.config, settings), folder, callbacks=[stop_at_the_goal]).summary
+    print(json.dumps({"steps": summary["steps"], "reached": summary["best_eval_return"] >= task.goal}))
+
+
+def measure(name, seeds, peer_python):
+    """Each contender's runs. They take turns, so noise falls on both alike."""
+    commands = {
+        "pathrl": [sys.executable, __file__, "--train", name],
+        "SB3": [peer_python, PEERS / "sb3_zoo.py", json.dumps(TASKS[name]._asdict())],
+    }
+    runs = {contender: [] for contender in commands}
+    for seed in seeds:
+        for contender, command in commands.items():
+            with tempfile.TemporaryDirectory() as folder:
+                ending, seconds = run([*command, str(seed), "run"], folder, JAX_COMPILATION_CACHE_DIR=f"{folder}/cache")
+            runs[contender].append({"seed": seed, "seconds": round(seconds, 1), **ending})
+            print(f"{name}, {contender}: {runs[contender][-1]}", file=sys.stderr)
+    return runs
+
+
+def cells(runs):
+    steps = (f"{one['steps']:,}" if one["reached"] else f"not within {one['steps']:,}" for one in runs)
+    return spread([one["seconds"] for one in runs], ".1f"), "; ".join(steps)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=TASKS, default=list(TASKS), help="tasks to run")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="tune on others than 0, 1 and 2")
+    parser.add_argument("--train", nargs=3, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.train:
+        name, seed, folder = arguments.train
+        return train(TASKS[name], int(seed), folder)
+    peer_python, rows, all_runs = install_stable_baselines(), [], []
+    compile_bytecode()
+    for name in arguments.only:
+        task, runs = TASKS[name], measure(name, arguments.seeds, peer_python)
+        ours, theirs = (statistics.fmean(one["seconds"] for one in each) for each in runs.values())
+        # A run of ours that never gets there has no time to a result. One of the peer's counts its whole budget.
+        ratio = theirs / ours if all(one["reached"] for one in runs["pathrl"]) else 0
+        figures = *cells(runs["pathrl"]), *cells(runs["SB3"])
+        rows.append([f"{task.env} to {task.goal:,}", *figures, verdict(ratio, task.target)])
+        all_runs.append({"task": rows[-1][0], **runs})
+    header = ["Task", "pathrl, seconds: mean (seeds)", "Its steps", "SB3, seconds", "Its steps", "Sooner by"]
+    packages = versions("mujoco", "box2d", "stable-baselines3", "torch", python=peer_python)
+    return report("time_to_result", header, rows, packages, runs=all_runs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,19 @@
+"""PPO on Acrobot-v1."""
+
+from pathrl.configs import Config, load_config
+
+
+def get_config() -> Config:
+    return load_config(
+        "ppo",
+        {
+            "env": "Acrobot-v1",
+            "total_steps": 500_000,
+            "eval_episodes": 100,
+            "agent.epochs": 6,
+            "agent.batch_size": 256,
+            "agent.learning_rate": 1e-3,
+            "agent.schedule": "linear",
+            "agent.gae_lambda": 0.94,
+        },
+    )
