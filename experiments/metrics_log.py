@@ -3,18 +3,15 @@
 import contextlib
 import json
 import os
-import struct
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import google_crc32c
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-
 from ..trainers.driver import OFFLINE_UPDATE
 from ..utils.files import append_whole, writing
+from . import event_records
 
 _encode = json.JSONEncoder(allow_nan=False).encode
 
@@ -29,8 +26,7 @@ class MetricsLog:
             self._file.seek(self._file.truncate(min(size, self._file.tell())))
             events = path.with_name(f"events.out.tfevents.{now // 10**9}.{now % 10**9:09}")
             self._events = files.enter_context(events.open("wb", buffering=0))
-            restart = Event(step=step + 1, session_log=SessionLog(status=SessionLog.START))  # hides dropped rows
-            append_whole(self._events, _record(Event(file_version="brain.Event:2")) + _record(restart))
+            append_whole(self._events, event_records.opening(step + 1))
             self._files = files.pop_all()
 
     def write(self, rows: Iterable[tuple[int, Mapping[str, float | None]]]) -> None:
@@ -38,12 +34,9 @@ class MetricsLog:
         for step, metrics in rows:
             lines.append(_encode({"step": step, **metrics}).encode() + b"\n")
             # TensorBoard has one axis, so offline updates get charts of their own.
-            event = Event(step=int(metrics.get(OFFLINE_UPDATE) or step))
             prefix = "offline/" if OFFLINE_UPDATE in metrics else ""
-            for name, value in metrics.items():
-                if value is not None and name != OFFLINE_UPDATE:
-                    event.summary.value.add(tag=prefix + name, simple_value=value)
-            records.append(_record(event))
+            values = {prefix + name: x for name, x in metrics.items() if x is not None and name != OFFLINE_UPDATE}
+            records.append(event_records.scalars(int(metrics.get(OFFLINE_UPDATE) or step), values))
         append_whole(self._file, b"".join(lines))
         append_whole(self._events, b"".join(records))
 
@@ -55,19 +48,6 @@ class MetricsLog:
 
     def close(self) -> None:
         self._files.close()
-
-
-def _record(event: Any) -> bytes:
-    """Frames one TFRecord. SummaryWriter would add a thread, and a record for every single number."""
-    event.wall_time = time.time()
-    data = event.SerializeToString()
-    length = struct.pack("<Q", len(data))
-    return length + _masked_crc(length) + data + _masked_crc(data)
-
-
-def _masked_crc(data: bytes) -> bytes:
-    crc = google_crc32c.value(data)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 def read_rows(path: Path) -> Iterator[dict[str, Any]]:

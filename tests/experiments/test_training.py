@@ -1,6 +1,5 @@
 import json
 import math
-import struct
 from pathlib import Path
 
 import gymnasium
@@ -8,12 +7,11 @@ import jax
 import matplotlib.image
 import numpy as np
 import pytest
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.record_writer import masked_crc32c
 
 from pathrl import InputError, RunError, evaluate, load_config, load_policy, train
 from pathrl.trainers.checkpoints import Checkpoints
 from support.envs import Counter, Cue, Faulty, OldStylePair, make_cue
+from support.events import read_events
 from support.runs import contents, learner_bits, rows, small_config, stop_at
 
 OWN_METRICS = {
@@ -44,13 +42,8 @@ def test_the_run_directory(algorithm):
 
 def test_tensorboard_events_mirror_the_rows():
     train(small_config(), "run")
-    data, scalars = next(Path("run").glob("events.out.tfevents.*")).read_bytes(), {}
-    while data:
-        length, length_crc = struct.unpack("<QI", data[:12])
-        record, (crc,) = data[12 : 12 + length], struct.unpack("<I", data[12 + length : 16 + length])
-        assert (length_crc, crc) == (masked_crc32c(data[:8]), masked_crc32c(record))
-        event, data = Event.FromString(record), data[16 + length :]
-        scalars |= {(event.step, value.tag): value.simple_value for value in event.summary.value}
+    events = read_events(next(Path("run").glob("events.out.tfevents.*")).read_bytes())
+    scalars = {(event.step, value.tag): value.simple_value for event in events for value in event.summary.value}
     assert scalars == pytest.approx({(r["step"], k): v for r in rows("run") for k, v in r.items() if k != "step"})
 
 

@@ -1,0 +1,25 @@
+"""The records are read back with the protocol's own generated classes."""
+
+import time
+
+import numpy as np
+import pytest
+from tensorboardX.proto.event_pb2 import SessionLog
+
+from pathrl.experiments import event_records
+from support.events import read_events
+
+
+def test_a_file_opens_with_its_version_and_the_step_it_starts_from():
+    version, restart = read_events(event_records.opening(2**40))
+    assert version.file_version == "brain.Event:2"
+    assert (restart.step, restart.session_log.status) == (2**40, SessionLog.START)
+    assert restart.wall_time == pytest.approx(time.time(), abs=600)
+
+
+@pytest.mark.parametrize("step", [0, 127, 128, 10**12])
+def test_scalars_keep_their_tags_and_fit_float32(step):
+    (event,) = read_events(event_records.scalars(step, {"a/é" * 50: -1.5, "count": 3, "\ud800": 1e300}))
+    assert event.step == step
+    found = {value.tag: value.simple_value for value in event.summary.value}
+    assert found == {"a/é" * 50: -1.5, "count": 3, "?": np.finfo(np.float32).max}
