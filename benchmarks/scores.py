@@ -54,7 +54,7 @@ AUTHORS = {
 CONTINUOUS = "InvertedPendulum-v5", "InvertedDoublePendulum-v5", "Reacher-v5"
 UNSEEN = {"ppo": CONTINUOUS, "awr": CONTINUOUS, "dqn": ("Acrobot-v1", "MountainCar-v0", "LunarLander-v3")}
 UNTUNED = {
-    f"{algorithm}_on_{env}": Trial(algorithm, {"env": env, "total_steps": 200_000})
+    f"{algorithm}_on_{env}": Trial(algorithm, {"env": env, "total_steps": 100_000})
     for algorithm, envs in UNSEEN.items()
     for env in envs
 }
