@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from ..utils.errors import InputError, one_line
 from ..utils.files import DamagedFile, Format, PathLike, Version, remove_partial_files, replacing
-from ..utils.tree_files import load_tree, verify_tree, write_tree
+from ..utils.tree_files import load_tree, save_tree, verify_tree
 from .trained_policy import TrainedPolicy
 
 FILE_FORMAT = Format("pathrl checkpoint", 1)
@@ -37,7 +37,7 @@ class Checkpoints:
 
     def save(self, name: CheckpointName, content: dict[str, Any]) -> None:
         with self.replacing(name) as temporary:
-            write_tree(temporary, content, FILE_FORMAT)
+            save_tree(temporary, content, FILE_FORMAT)
 
     @contextlib.contextmanager
     def replacing(self, name: CheckpointName) -> Iterator[Path]:

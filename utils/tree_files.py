@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from .checksums import array_bytes, checksum, is_sealed, sealed, verified
 from .errors import InputError, one_line
-from .files import DamagedFile, Format, PathLike, replacing
+from .files import DamagedFile, Format, PathLike
 from .trees import Tree
 
 MAX_HEADER_BYTES = 100_000_000  # safetensors reads no more
@@ -72,14 +72,10 @@ def join_tree(outline: Any, read_array: Callable[[str], np.ndarray]) -> Tree:
 
 
 def save_tree(path: PathLike, tree: Tree, file_format: Format) -> None:
-    with replacing(path) as temporary:
-        write_tree(temporary, tree, file_format)
-
-
-def write_tree(path: Path, tree: Tree, file_format: Format) -> None:
     """Writes a safetensors file whose metadata holds the outline, the format's stamp and checksums.
 
     The library's own writer cannot seal its header, hides why a write failed, and leaves a file behind if killed.
+    This one writes in place: for a file that must survive a kill, give it a name from `replacing`.
     """
     outline, found = split_tree(tree)
     widest_first = sorted(found.items(), key=lambda item: -item[1].itemsize)  # so that each is aligned
@@ -96,7 +92,7 @@ def write_tree(path: Path, tree: Tree, file_format: Format) -> None:
     header = sealed(text + b" " * (-len(sealed(text, opening)) % 8), opening)
     if len(header) > MAX_HEADER_BYTES:
         raise OSError(f"cannot write {path}: its outline is above the limit of {MAX_HEADER_BYTES:,} bytes")
-    with path.open("wb") as file:
+    with Path(path).open("wb") as file:
         file.write(len(header).to_bytes(8, "little") + header)
         file.writelines(map(array_bytes, arrays.values()))
 

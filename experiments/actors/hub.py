@@ -2,6 +2,7 @@
 
 import collections
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from ...replay.parcels import Parcel
@@ -46,6 +47,15 @@ class Hub(Protocol):
         """Actors wait while the queue holds this many steps."""
 
     def count_actors(self) -> int: ...
+
+
+class OwnedHub(Hub, Protocol):
+    """A hub as a route gives it to the run that opens it."""
+
+    def link_maker(self) -> Callable[[], "Link"]:
+        """What an actor in another process calls for its end. It can be pickled."""
+
+    def close(self, finished: bool) -> None: ...
 
 
 class Link(Protocol):

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...configs._schema import Config, own_network
 from ...envs.base import Envs
@@ -15,7 +15,7 @@ from ...trainers.driver import Advance, Driver, Goal, Row
 from ...utils.errors import InputError, RunError
 from ..cluster import ray_session
 from ..environments import ConfiguredEnvs
-from .hub import Plan
+from .hub import OwnedHub, Plan
 from .inbox import ActorInbox, Bounds, Notice
 from .ray_route import Fleet, RayHub
 from .routes import Routes
@@ -87,15 +87,15 @@ def running_actors(
     collector: RemoteCollector | None = None
     with contextlib.ExitStack() as stack:
 
-        def closed_at_exit(hub: Any) -> Any:
+        def closed_at_exit(hub: OwnedHub) -> OwnedHub:
             stack.callback(lambda: hub.close(finished=bool(collector and collector.steps >= config.total_steps)))
             return hub
 
         if routes.redis_url:  # first, since a wrong address should not have to wait for Ray
             from .redis_route import RedisHub
 
-            hub = closed_at_exit(RedisHub(routes.redis_url, plan, envs.spaces))
-            notice = Notice(3, f"waiting for actors; start them with: pathrl actor --redis_url={hub.address}")
+            hub = closed_at_exit(on_redis := RedisHub(routes.redis_url, plan, envs.spaces))
+            notice = Notice(3, f"waiting for actors; start them with: pathrl actor --redis_url={on_redis.address}")
         if config.actors:
             ray = stack.enter_context(ray_session(routes.ray_address, config.actors * cpus))
             hub = hub if routes.redis_url else closed_at_exit(RayHub(ray, plan))
