@@ -24,7 +24,7 @@ class Task(NamedTuple):
 TASKS = {
     "cartpole": Task("CartPole-v1", 475, "ppo_cartpole_quick", 4096, 100_000, 2),
     "lunarlander": Task("LunarLander-v3", 200, "ppo_lunarlander_quick", 32_768, 1_000_000, 5),
-    "hopper": Task("Hopper-v5", 2000, "awr_hopper_quick", 16_384, 1_000_000, 5),
+    "hopper": Task("Hopper-v5", 2000, "ppo_hopper_quick", 16_384, 1_000_000, 5),
 }
 
 
