@@ -14,6 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = ROOT / "benchmarks" / "peers"
+MOST_STOLEN = 0.05
 
 # What the peers do by default. The rest of pathrl's PPO defaults already agree with theirs.
 LIKE_THE_PEERS = {
@@ -93,16 +94,39 @@ def peak_megabytes_of(command, **environment):
     return json.loads(output.splitlines()[-1]), usage.ru_maxrss * 1024 / 1e6
 
 
+def stolen_seconds():
+    """For how long a virtual machine's host has kept a core from it, on average. Only Linux tells."""
+    if sys.platform != "linux":
+        return 0.0
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK") / os.cpu_count()
+
+
+def undisturbed(timer, tries=3, platforms="cpu"):
+    """What `timer(folder, environment)` returns, and the share of its time that the host took.
+
+    It gets a scratch folder and a cold cache. A disturbed run is made again, and the least disturbed one counts.
+    """
+    runs = []
+    for _ in range(tries):
+        with tempfile.TemporaryDirectory() as folder:
+            started, stolen = time.perf_counter(), stolen_seconds()
+            figures = timer(Path(folder), {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache", "JAX_PLATFORMS": platforms})
+            share = (stolen_seconds() - stolen) / (time.perf_counter() - started)
+        runs.append((figures, share))
+        if share <= MOST_STOLEN:
+            break
+        print(f"the host took {share:.0%} of this run's time: {figures}", file=sys.stderr)
+    return min(runs, key=lambda one: one[1])
+
+
 def take_turns(name, timers, repeats, describe, platforms="cpu"):
     """Each contender's median figures. They take turns, so noise falls on all alike.
 
-    `timers[contender](folder, environment)` gets a scratch folder and a cold cache, and returns a tuple of figures.
+    Each timer is one for `undisturbed`, and returns a tuple of figures.
     """
     results = {contender: [] for contender in timers}
     for _ in range(repeats):
         for contender, timer in timers.items():
-            with tempfile.TemporaryDirectory() as folder:
-                cold = {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache", "JAX_PLATFORMS": platforms}
-                results[contender].append(timer(Path(folder), cold))
+            results[contender].append(undisturbed(timer, platforms=platforms)[0])
             print(f"{name}, {contender}: {describe(results[contender][-1])}", file=sys.stderr)
     return {contender: [*map(statistics.median, zip(*runs, strict=True))] for contender, runs in results.items()}

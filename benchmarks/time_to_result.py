@@ -4,10 +4,10 @@ import argparse
 import json
 import statistics
 import sys
-import tempfile
+from functools import partial
 from typing import NamedTuple
 
-from common import PEERS, compile_bytecode, install_stable_baselines, run
+from common import PEERS, compile_bytecode, install_stable_baselines, run, undisturbed
 from results import report, spread, verdict, versions
 
 
@@ -41,6 +41,10 @@ def train(task, seed, folder):
     print(json.dumps({"steps": summary["steps"], "reached": summary["best_eval_return"] >= task.goal}))
 
 
+def timer(command, folder, cold):
+    return run(command, folder, **cold)
+
+
 def measure(name, seeds, peer_python):
     """Each contender's runs. They take turns, so noise falls on both alike."""
     commands = {
@@ -50,9 +54,8 @@ def measure(name, seeds, peer_python):
     runs = {contender: [] for contender in commands}
     for seed in seeds:
         for contender, command in commands.items():
-            with tempfile.TemporaryDirectory() as folder:
-                ending, seconds = run([*command, str(seed), "run"], folder, JAX_COMPILATION_CACHE_DIR=f"{folder}/cache")
-            runs[contender].append({"seed": seed, "seconds": round(seconds, 1), **ending})
+            (ending, seconds), stolen = undisturbed(partial(timer, [*command, str(seed), "run"]), tries=2)
+            runs[contender].append({"seed": seed, "seconds": round(seconds, 1), "stolen": round(stolen, 2), **ending})
             print(f"{name}, {contender}: {runs[contender][-1]}", file=sys.stderr)
     return runs
 
