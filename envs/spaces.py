@@ -78,7 +78,10 @@ class Spaces(NamedTuple):
         try:
             map_space(check, self.observation, observation)
         except (ValueError, TypeError, LookupError) as error:
-            problems = {KeyError: f"it lacks the key {error}", IndexError: "it is not nested as the space is"}
+            problems: dict[type, str] = {
+                KeyError: f"it lacks the key {error}",
+                IndexError: "it is not nested as the space is",
+            }
             problem = problems.get(type(error), error)
             raise InputError(
                 f"the observation does not match the observation space: {problem}; correct one of them"
