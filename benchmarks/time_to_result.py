@@ -4,6 +4,7 @@ import argparse
 import json
 import statistics
 import sys
+import time
 from functools import partial
 from typing import NamedTuple
 
@@ -41,20 +42,20 @@ def train(task, seed, folder):
     print(json.dumps({"steps": summary["steps"], "reached": summary["best_eval_return"] >= task.goal}))
 
 
-def timer(command, folder, cold):
-    return run(command, folder, **cold)
-
-
-def measure(name, seeds, peer_python):
+def measure(name, seeds, peer_python, patience):
     """Each contender's runs. They take turns, so noise falls on both alike."""
-    commands = {
-        "pathrl": [sys.executable, __file__, "--train", name],
-        "SB3": [peer_python, PEERS / "sb3_zoo.py", json.dumps(TASKS[name]._asdict())],
-    }
-    runs = {contender: [] for contender in commands}
+    runs = {"pathrl": [], "SB3": []}
+
+    def ours(seed, folder, cold):
+        return run([sys.executable, __file__, "--train", name, str(seed), "run"], folder, **cold)
+
+    def theirs(seed, folder, cold):
+        task, deadline = json.dumps(TASKS[name]._asdict()), time.time() + patience * runs["pathrl"][-1]["seconds"]
+        return run([peer_python, PEERS / "sb3_zoo.py", task, str(seed), "run", str(deadline)], folder, **cold)
+
     for seed in seeds:
-        for contender, command in commands.items():
-            (ending, seconds), stolen = undisturbed(partial(timer, [*command, str(seed), "run"]), tries=2)
+        for contender, timer in zip(runs, (ours, theirs), strict=True):
+            (ending, seconds), stolen = undisturbed(partial(timer, seed), tries=2)
             runs[contender].append({"seed": seed, "seconds": round(seconds, 1), "stolen": round(stolen, 2), **ending})
             print(f"{name}, {contender}: {runs[contender][-1]}", file=sys.stderr)
     return runs
@@ -69,6 +70,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=TASKS, default=list(TASKS), help="tasks to run")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="tune on others than 0, 1 and 2")
+    parser.add_argument("--patience", type=float, default=8, help="SB3 stops after this many times pathrl's time")
     parser.add_argument("--train", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.train:
@@ -77,12 +79,13 @@ def main():
     peer_python, rows, all_runs = install_stable_baselines(), [], []
     compile_bytecode()
     for name in arguments.only:
-        task, runs = TASKS[name], measure(name, arguments.seeds, peer_python)
+        task, runs = TASKS[name], measure(name, arguments.seeds, peer_python, arguments.patience)
         ours, theirs = (statistics.fmean(one["seconds"] for one in each) for each in runs.values())
-        # A run of ours that never gets there has no time to a result. One of the peer's counts its whole budget.
+        # A run of ours that never gets there has no time to a result. One of the peer's gives a lower bound.
         ratio = theirs / ours if all(one["reached"] for one in runs["pathrl"]) else 0
+        bound = "" if all(one["reached"] for one in runs["SB3"]) else ">"
         figures = *cells(runs["pathrl"]), *cells(runs["SB3"])
-        rows.append([f"{task.env} to {task.goal:,}", *figures, verdict(ratio, task.target)])
+        rows.append([f"{task.env} to {task.goal:,}", *figures, bound + verdict(ratio, task.target)])
         all_runs.append({"task": rows[-1][0], **runs})
     header = ["Task", "pathrl, seconds: mean (seeds)", "Its steps", "SB3, seconds", "Its steps", "Sooner by"]
     packages = versions("mujoco", "box2d", "stable-baselines3", "torch", python=peer_python)

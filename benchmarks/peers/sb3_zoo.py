@@ -1,14 +1,16 @@
 """Trains Stable-Baselines3's PPO, with the settings of RL Baselines3 Zoo, until an evaluation reaches a return.
 
-Usage: sb3_zoo.py TASK_JSON SEED LOG_DIR. The last line of stdout is JSON with `steps` and `reached`.
+Usage: sb3_zoo.py TASK_JSON SEED LOG_DIR DEADLINE, where the deadline is a Unix time. The last line of stdout is JSON
+with `steps` and `reached`.
 """
 
 import json
 import sys
+import time
 
 import torch
 from stable_baselines3 import PPO
-from stable_baselines3.common.callbacks import EvalCallback, StopTrainingOnRewardThreshold
+from stable_baselines3.common.callbacks import ConvertCallback, EvalCallback, StopTrainingOnRewardThreshold
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.utils import LinearSchedule
@@ -45,7 +47,7 @@ ZOO = {
 
 
 def main():
-    task, seed, log_dir = json.loads(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
+    task, seed, log_dir, deadline = json.loads(sys.argv[1]), int(sys.argv[2]), sys.argv[3], float(sys.argv[4])
     num_envs, normalized, settings = ZOO[task["env"]]
     envs = make_vec_env(task["env"], num_envs, seed=seed)
     # An environment for each episode, so that evaluation calls the network a tenth as often.
@@ -57,7 +59,7 @@ def main():
     model.set_logger(configure(log_dir, ["json"]))
     stop = StopTrainingOnRewardThreshold(task["goal"])
     evaluation = EvalCallback(judges, stop, None, task["episodes"], task["eval_every"] // num_envs, verbose=0)
-    model.learn(task["budget"], callback=evaluation)
+    model.learn(task["budget"], callback=[evaluation, ConvertCallback(lambda *_: time.time() < deadline)])
     print(json.dumps({"steps": model.num_timesteps, "reached": bool(evaluation.best_mean_reward >= task["goal"])}))
 
 
