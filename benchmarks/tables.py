@@ -19,11 +19,13 @@ def other_results():
 
 
 def measured():
-    """Each header and its rows, by the table's name."""
+    """Each header and its rows, by the table's name. The results named TABLE.PART make one table."""
     found, tables = score_results(), {}
     for group, trials in scores.GROUPS.items():
         tables[group] = scores.table({name: found[name] for name in trials if name in found}, trials)
-    return tables | {name: (result["header"], result["rows"]) for name, result in other_results().items()}
+    for name, result in other_results().items():
+        tables.setdefault(name.partition(".")[0], (result["header"], []))[1].extend(result["rows"])
+    return tables
 
 
 def misses(tables):

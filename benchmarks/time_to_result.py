@@ -66,6 +66,19 @@ def cells(runs):
     return spread([one["seconds"] for one in runs], ".1f"), "; ".join(steps)
 
 
+def report_task(name, runs, peer_python):
+    """A file for each task, since one can take an hour."""
+    task = TASKS[name]
+    ours, theirs = (statistics.fmean(one["seconds"] for one in each) for each in runs.values())
+    # A run of ours that never gets there has no time to a result. One of the peer's gives a lower bound.
+    ratio = theirs / ours if all(one["reached"] for one in runs["pathrl"]) else 0
+    bound = "" if all(one["reached"] for one in runs["SB3"]) else ">"
+    figures = *cells(runs["pathrl"]), *cells(runs["SB3"]), bound + verdict(ratio, task.target)
+    header = ["Task", "pathrl, seconds: mean (seeds)", "Its steps", "SB3, seconds", "Its steps", "Sooner by"]
+    packages = versions("mujoco", "box2d", "stable-baselines3", "torch", python=peer_python)
+    report(f"time_to_result.{name}", header, [[f"{task.env} to {task.goal:,}", *figures]], packages, **runs)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=TASKS, default=list(TASKS), help="tasks to run")
@@ -76,20 +89,11 @@ def main():
     if arguments.train:
         name, seed, folder = arguments.train
         return train(TASKS[name], int(seed), folder)
-    peer_python, rows, all_runs = install_stable_baselines(), [], []
+    peer_python = install_stable_baselines()
     compile_bytecode()
     for name in arguments.only:
-        task, runs = TASKS[name], measure(name, arguments.seeds, peer_python, arguments.patience)
-        ours, theirs = (statistics.fmean(one["seconds"] for one in each) for each in runs.values())
-        # A run of ours that never gets there has no time to a result. One of the peer's gives a lower bound.
-        ratio = theirs / ours if all(one["reached"] for one in runs["pathrl"]) else 0
-        bound = "" if all(one["reached"] for one in runs["SB3"]) else ">"
-        figures = *cells(runs["pathrl"]), *cells(runs["SB3"])
-        rows.append([f"{task.env} to {task.goal:,}", *figures, bound + verdict(ratio, task.target)])
-        all_runs.append({"task": rows[-1][0], **runs})
-    header = ["Task", "pathrl, seconds: mean (seeds)", "Its steps", "SB3, seconds", "Its steps", "Sooner by"]
-    packages = versions("mujoco", "box2d", "stable-baselines3", "torch", python=peer_python)
-    return report("time_to_result", header, rows, packages, runs=all_runs)
+        report_task(name, measure(name, arguments.seeds, peer_python, arguments.patience), peer_python)
+    return None
 
 
 if __name__ == "__main__":
