@@ -59,6 +59,7 @@ UNTUNED = {
     for env in envs
 }
 GROUPS = {"scores": TUNED, "authors": AUTHORS, "untuned": UNTUNED}
+TRIALS = {name: trial for group in GROUPS.values() for name, trial in group.items()}
 
 
 def sweep(trial, seeds, folder, core):
@@ -122,15 +123,14 @@ def table(results, trials):
 
 
 def main():
-    known = TUNED | AUTHORS | UNTUNED
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(known), help="configs, or names of untuned trials")
+    parser.add_argument("names", nargs="*", default=list(TRIALS), help="configs, or names of untuned trials")
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS, help="tune on others than 0, 1 and 2")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="config overrides")
     parser.add_argument("--out", type=Path, default=ROOT / "runs" / "scores")
     arguments = parser.parse_args()
     overrides = dict(item.split("=", 1) for item in arguments.set)
-    trials = {name: known.get(name, Trial(name, {})) for name in arguments.names}
+    trials = {name: TRIALS.get(name, Trial(name, {})) for name in arguments.names}
     cores = queue.SimpleQueue()
     for core in os.sched_getaffinity(0) if sys.platform == "linux" else range(os.cpu_count()):
         cores.put(core)

@@ -37,7 +37,7 @@ def test_each_score_is_of_its_config_as_it_is_packaged(tables):
     results, scores = tables.score_results(), tables.scores
     assert set(scores.TUNED) <= set(results)
     for name, result in results.items():
-        trial = (scores.TUNED | scores.AUTHORS | scores.UNTUNED)[name]
+        trial = scores.TRIALS[name]
         packaged, used = flatten(as_json(load_config(trial.config, trial.overrides))), flatten(result["config"])
         # A run fills `schedule_steps` in, and a setting that is newer than a result keeps the old behaviour.
         shared = (packaged.keys() & used.keys()) - {"schedule_steps"}
