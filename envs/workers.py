@@ -1,10 +1,12 @@
 """Slow environments, spread over spawned worker processes."""
 
 import contextlib
+import os
+import select
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -18,6 +20,7 @@ from .serial import SerialEnvs
 from .watch import Watch
 
 _POLL_SECONDS, _NOTICE_SECONDS = 1.0, 30
+_LINGER_SECONDS = 0.003
 _START_SECONDS = 120  # on top of the timeout, for the imports and the constructors
 
 
@@ -115,7 +118,7 @@ class WorkerEnvs:
 
     def _receive(self, worker: _Worker, extra_seconds: float = 0) -> Any:
         try:
-            if worker.pipe not in self._wait(worker, extra_seconds):
+            if worker.pipe.fileno() not in self._wait(worker, extra_seconds):
                 raise EOFError
             failure, answer = worker.pipe.recv()
         except (EOFError, OSError):
@@ -129,10 +132,10 @@ class WorkerEnvs:
             raise RunError(f"{worker.name} failed: {answer}")
         return answer
 
-    def _wait(self, worker: _Worker, extra_seconds: float) -> list[Any]:
+    def _wait(self, worker: _Worker, extra_seconds: float) -> list[int]:
         """Until the worker answers or dies. It counts polls, so that a suspended machine uses up no time."""
         poll, waited, calls = min(self._timeout or _POLL_SECONDS, _POLL_SECONDS), 0.0, -1
-        while not (ready := wait([worker.pipe, worker.process.sentinel], poll)):
+        while not (ready := _readable([worker.pipe.fileno(), worker.process.sentinel], poll)):
             waited, calls = waited + poll if calls == worker.watch.calls else 0.0, worker.watch.calls
             if self._timeout is not None and waited >= self._timeout + extra_seconds:
                 where, stack = worker.watch.place, worker.watch.stack_of(worker.process.pid)
@@ -155,6 +158,7 @@ def _serve(pipe: Connection, packed_build: bytes, numbers: range, watch: Watch) 
             pipe.send((None, (envs.spaces, envs.time_limit)))
             while True:
                 try:
+                    _linger(pipe)
                     method, arguments = pipe.recv()
                 except (EOFError, OSError):
                     return
@@ -165,6 +169,21 @@ def _serve(pipe: Connection, packed_build: bytes, numbers: range, watch: Watch) 
                     return
     except Exception as error:
         _report(pipe, error)
+
+
+def _linger(pipe: Connection) -> None:
+    """Stays awake a moment for the next call. Workers that are woken together often land on one core and take turns."""
+    deadline = time.monotonic() + _LINGER_SECONDS
+    while not _readable([pipe.fileno()], 0) and time.monotonic() < deadline:
+        os.sched_yield()
+
+
+def _readable(descriptors: Sequence[int], seconds: float) -> list[int]:
+    """As `multiprocessing.connection.wait`, without the selector that it builds on every call."""
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in poll.poll(1000 * seconds)]
 
 
 def _report(pipe: Connection, error: Exception) -> None:
