@@ -1,4 +1,4 @@
-"""AWR on Ant-v5 with the authors' own preset."""
+"""AWR on Ant-v5 with the authors' own preset, and no contact forces in the observations."""
 
 from pathrl.configs import Config, load_config
 
@@ -8,6 +8,8 @@ def get_config() -> Config:
         "awr_halfcheetah_paper",
         {
             "env": "Ant-v5",
+            # Rare contact forces reach the network at up to 100 standard deviations, and unclipped SGD then diverges.
+            "env_kwargs.include_cfrc_ext_in_observation": False,
             "agent.action_std": 0.2,
         },
     )
