@@ -25,12 +25,13 @@ CURVE_POINTS = 40
 TARGETS = {
     "cartpole": {"ppo": 495, "awr": 495, "dqn": 495},
     "acrobot": {"ppo": -80, "awr": -90, "dqn": -80},
-    "pendulum": {"ppo": -170, "awr": -200},
+    "pendulum": {"ppo": -170, "awr": -200, "sac": -170, "td3": -170},
     "lunarlander": {"ppo": 250, "awr": 229, "dqn": 200},
-    "halfcheetah": {"ppo": 5784, "awr": 3808},
-    "hopper": {"ppo": 2609, "awr": 2604},
-    "walker2d": {"ppo": 3589, "awr": 1628},
-    "ant": {"ppo": 3258, "awr": 1149},
+    "halfcheetah": {"ppo": 5784, "awr": 3808, "sac": 8600, "td3": 6450},
+    "hopper": {"ppo": 2609, "awr": 2604, "sac": 3000, "td3": 2250},
+    "walker2d": {"ppo": 3589, "awr": 1628, "sac": 4200},
+    "ant": {"ppo": 3258, "awr": 1149, "sac": 3500},
+    "humanoid": {"sac": 3000},
     "breakout_minatar": {"ppo": 40, "dqn": 19},
     "inverted_pendulum": {"ppo": None},
 }
@@ -40,6 +41,7 @@ class Trial(NamedTuple):
     config: str
     overrides: dict
     target: float | None = None
+    metric: str = "eval/return"
 
 
 TUNED = {
@@ -58,16 +60,32 @@ UNTUNED = {
     for algorithm, envs in UNSEEN.items()
     for env in envs
 }
-GROUPS = {"scores": TUNED, "authors": AUTHORS, "untuned": UNTUNED}
+UNTUNED |= {
+    f"{algorithm}_on_{env}": Trial(algorithm, {"env": env, "total_steps": 20_000, "eval_every": 5000})
+    for algorithm in ("sac", "td3")
+    for env in CONTINUOUS
+}
+OFF_POLICY = {name: trial for name, trial in TUNED.items() if name.startswith(("sac", "td3"))}
+HINDSIGHT = {
+    "dqn_bit_flipping": Trial("examples/bit_flipping.py", {}, 95, "eval/info/success"),
+    "sac_pointmaze": Trial("sac_pointmaze", {}, 90, "eval/info/success"),
+}
+GROUPS = {
+    "scores": {name: trial for name, trial in TUNED.items() if name not in OFF_POLICY},
+    "off_policy": OFF_POLICY,
+    "hindsight": HINDSIGHT,
+    "authors": AUTHORS,
+    "untuned": UNTUNED,
+}
 TRIALS = {name: trial for group in GROUPS.values() for name, trial in group.items()}
 
 
 def sweep(trial, seeds, folder, core):
     """The members' directories, by seed. The sweep has one core, so that it is the same however many others run."""
     variant = hashlib.sha256(repr((trial.overrides, seeds)).encode()).hexdigest()[:8]
-    workdir = folder / f"{Path(trial.config).stem}_{variant}"
+    workdir = folder.resolve() / f"{Path(trial.config).stem}_{variant}"
     command = [*pathrl_command(trial.config, trial.overrides, workdir), f"--sweep=seed={','.join(map(str, seeds))}"]
-    run(["taskset", "-c", str(core), *command] if sys.platform == "linux" else [*command, "--jobs=1"])
+    run(["taskset", "-c", str(core), *command] if sys.platform == "linux" else [*command, "--jobs=1"], ROOT)
     with (workdir / "sweep.csv").open() as file:
         return {int(row["seed"]): workdir / row["member"] for row in csv.DictReader(file)}
 
@@ -80,12 +98,16 @@ def points(rows, metric):
     return [[part[-1][0], round(statistics.fmean(value for _, value in part), 1)] for part in parts]
 
 
-def result_of(members):
+def result_of(members, metric):
+    """A rate of success is given in per cent."""
     runs = []
     for seed, folder in sorted(members.items()):
         config, summary = (json.loads((folder / name).read_text()) for name in ("config.json", "summary.json"))
         rows = [*map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())]
         scores = {"final": round(summary["eval_return"], 2), "best": round(summary["best_eval_return"], 2)}
+        if metric != "eval/return":
+            rates = [round(100 * row[metric]) for row in rows if metric in row]
+            scores = {"final": rates[-1], "best": max(rates)}
         curves = {"evaluation": points(rows, "eval/return"), "training": points(rows, "train/return")}
         runs.append({"seed": seed, **scores, "seconds": round(summary["wall_seconds"]), **curves})
     versions = config.pop("versions")
@@ -111,15 +133,18 @@ def mean_of(result, key):
 
 def table(results, trials):
     """The header and the rows for `results`, by trial's name. A target is for the mean of the final evaluations."""
-    rows = []
+    rows, timed = [], bool(results.keys() & (OFF_POLICY | HINDSIGHT).keys())
     for name, result in results.items():
-        (config, _, target), settings = trials[name], result["config"]
+        (config, _, target, _), settings = trials[name], result["config"]
         baseline = f"a random policy: {result['random_return']:,.0f}" if "random_return" in result else ""
         verdict = baseline if target is None else f"{target:,}: {outcome(mean_of(result, 'final') >= target)}"
         budget = f"{settings['total_steps']:,}", settings["eval_episodes"]
         returns = (spread([one[key] for one in result["runs"]]) for key in ("final", "best"))
-        rows.append([f"`{config}`", settings["env"], *budget, *returns, verdict])
-    return ["Config", "Task", "Steps", "Episodes", "Final: mean (seeds)", "Best: mean (seeds)", "Against"], rows
+        minutes = [f"{max(one['seconds'] for one in result['runs']) / 60:.1f}"] * timed
+        task = (settings["env"] or settings["env_fn"]).rpartition(":")[2]
+        rows.append([f"`{config}`", task, *budget, *returns, verdict, *minutes])
+    header = ["Config", "Task", "Steps", "Episodes", "Final: mean (seeds)", "Best: mean (seeds)", "Against"]
+    return header + ["Minutes, slowest seed"] * timed, rows
 
 
 def main():
@@ -138,7 +163,7 @@ def main():
     def measure(name):
         trial, core = trials[name]._replace(overrides=trials[name].overrides | overrides), cores.get()
         try:
-            result = result_of(sweep(trial, arguments.seeds, arguments.out, core))
+            result = result_of(sweep(trial, arguments.seeds, arguments.out, core), trial.metric)
         finally:
             cores.put(core)
         if name in UNTUNED:

@@ -1,4 +1,4 @@
-"""Whole-process seconds until an evaluation reaches a return, beside Stable-Baselines3 with the Zoo's settings."""
+"""Whole-process seconds until an evaluation reaches a return, beside Stable-Baselines3's PPO or SBX's SAC."""
 
 import argparse
 import json
@@ -20,12 +20,14 @@ class Task(NamedTuple):
     budget: int
     target: float
     episodes: int = 10
+    peer: str = "SB3"
 
 
 TASKS = {
     "cartpole": Task("CartPole-v1", 475, "ppo_cartpole_quick", 4096, 100_000, 2),
     "lunarlander": Task("LunarLander-v3", 200, "ppo_lunarlander_quick", 32_768, 1_000_000, 5),
     "hopper": Task("Hopper-v5", 2000, "ppo_hopper_quick", 16_384, 1_000_000, 5),
+    "halfcheetah": Task("HalfCheetah-v5", 7000, "sac_halfcheetah_quick", 10_000, 150_000, 5, peer="SBX"),
 }
 
 
@@ -44,7 +46,7 @@ def train(task, seed, folder):
 
 def measure(name, seeds, peer_python, patience):
     """Each contender's runs. They take turns, so noise falls on both alike."""
-    runs = {"pathrl": [], "SB3": []}
+    runs = {"pathrl": [], TASKS[name].peer: []}
 
     def ours(seed, folder, cold):
         return run([sys.executable, __file__, "--train", name, str(seed), "run"], folder, **cold)
@@ -72,18 +74,19 @@ def report_task(name, runs, peer_python):
     ours, theirs = (statistics.fmean(one["seconds"] for one in each) for each in runs.values())
     # A run of ours that never gets there has no time to a result. One of the peer's gives a lower bound.
     ratio = theirs / ours if all(one["reached"] for one in runs["pathrl"]) else 0
-    bound = "" if all(one["reached"] for one in runs["SB3"]) else ">"
-    figures = *cells(runs["pathrl"]), *cells(runs["SB3"]), bound + verdict(ratio, task.target)
-    header = ["Task", "pathrl, seconds: mean (seeds)", "Its steps", "SB3, seconds", "Its steps", "Sooner by"]
-    packages = versions("mujoco", "box2d", "stable-baselines3", "torch", python=peer_python)
-    report(f"learning/time_to_result.{name}", header, [[f"{task.env} to {task.goal:,}", *figures]], packages, **runs)
+    bound = "" if all(one["reached"] for one in runs[task.peer]) else ">"
+    figures = *cells(runs["pathrl"]), *cells(runs[task.peer]), bound + verdict(ratio, task.target)
+    header = ["Task", "pathrl, seconds: mean (seeds)", "Its steps", f"{task.peer}, seconds", "Its steps", "Sooner by"]
+    packages = versions("mujoco", "box2d", "stable-baselines3", "torch", "sbx-rl", python=peer_python)
+    table = "time_to_result" if task.peer == "SB3" else "time_beside_sbx"
+    report(f"learning/{table}.{name}", header, [[f"{task.env} to {task.goal:,}", *figures]], packages, **runs)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=TASKS, default=list(TASKS), help="tasks to run")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], help="tune on others than 0, 1 and 2")
-    parser.add_argument("--patience", type=float, default=8, help="SB3 stops after this many times pathrl's time")
+    parser.add_argument("--patience", type=float, default=8, help="a peer stops after this many times pathrl's time")
     parser.add_argument("--train", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.train:

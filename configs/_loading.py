@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..trainers.drivers.migrations import FIRST_VERSION, RUN_FORMAT, migrated_config
+from ..trainers.drivers.migrations import FIRST_VERSION, RUN_FORMAT, migrated_config, predates_its_algorithm
 from ..utils.errors import InputError, one_line, suggest
 from ..utils.io.files import PathLike, read_json
 from ..utils.system.imports import run_python_file
@@ -73,6 +73,10 @@ def _from_json(values: Any, source: PathLike, trust: bool) -> Config:
     settings = {key: value for key, value in values.items() if key not in RECORD_KEYS}
     if name := values.get(AgentClass.key):
         return with_overrides(_of_own_class(AgentClass.stored(name, trust), flatten(settings)), settings)
+    if predates_its_algorithm(values):
+        raise InputError(
+            f"{source} is of an algorithm of your own, {values.get('algorithm')}; pass its Python config file"
+        )
     if values.get("algorithm") not in _ALGORITHMS:
         raise InputError(
             f"{source} has algorithm={values.get('algorithm')!r}; use one of {', '.join(_ALGORITHMS)}, "

@@ -1,6 +1,10 @@
 from . import awr as awr
 from . import dqn as dqn
 from . import ppo as ppo
+from . import sac as sac
+from . import td3 as td3
 from .objects.awr_trainer import AwrTrainer as AwrTrainer
+from .objects.continuous import SAC as SAC
+from .objects.continuous import TD3 as TD3
 from .objects.dqn import DQN as DQN
 from .objects.ppo import PPO as PPO

@@ -2,36 +2,25 @@
 
 import dataclasses
 import functools
-import itertools
 from typing import ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ..envs.spaces.base import Spaces
 from ..replay.storage.n_step import TransitionBatch
-from ..replay.transitions.frame_stacks import MOST_FRAMES
 from ..utils.arrays import Array
 from ..utils.errors import InputError
 from ..utils.normalizers import Moments
 from ..utils.schedules import Ramp, ramp
-from ..utils.seeding import BLANK_KEY
 from ..utils.settings import setting
 from ..utils.trees import Tree
-from .algorithm import Algorithm, Progress, Replay, Sampling, Update
+from .algorithm import Algorithm, Progress, Update
 from .learning.config import MAX_COUNT
 from .learning.extra_loss import Activations
 from .learning.minibatches import require_same_shape
-from .learning.normalizers import (
-    Normalizer,
-    NormalizingConfig,
-    ObservationNormalizer,
-    in_units_of,
-    init_reward_moments,
-    reward_scale,
-)
-from .learning.q_learning import td_loss, updated_target, with_statistics
+from .learning.normalizers import Normalizer, ObservationNormalizer, in_units_of, init_reward_moments
+from .learning.q_learning import FlatLayout, ReplayConfig, RewardUnits, td_loss, updated_target, with_statistics
 from .policies.distributions import EpsilonGreedy
 from .policies.features import Scaling, byte_scales
 from .policies.networks import Inputs
@@ -39,11 +28,9 @@ from .policies.policy import PolicyParams
 
 __all__ = ["DqnConfig"]
 
-_MOST_SAMPLES = 2**24
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DqnConfig(NormalizingConfig):
+class DqnConfig(ReplayConfig):
     """The settings of DQN, an off-policy method for discrete actions that learns from a replay buffer.
 
     Steps are environment steps, summed over the environments, unless a setting says otherwise.
@@ -64,30 +51,18 @@ class DqnConfig(NormalizingConfig):
 
     algorithm: ClassVar[str] = "dqn"
 
-    learning_rate: float = NormalizingConfig.with_default("learning_rate", 1e-3)
-    max_grad_norm: float | None = NormalizingConfig.with_default("max_grad_norm", 10.0)
-    batch_size: int = NormalizingConfig.with_default("batch_size", 32)
+    learning_rate: float = ReplayConfig.with_default("learning_rate", 1e-3)
+    max_grad_norm: float | None = ReplayConfig.with_default("max_grad_norm", 10.0)
+    batch_size: int = ReplayConfig.with_default("batch_size", 32)
 
-    rollout_steps: int = setting(4, "Steps for each environment between updates.", least=1, most=2**20)
-    gradient_steps: int = setting(1, "Gradient steps after each `rollout_steps`.", least=1, most=2**20)
-    buffer_size: int = setting(100_000, "Transitions in the replay buffer.", least=1, most=MAX_COUNT)
-    warmup_steps: int = setting(1000, "Random steps before learning starts.", least=0, most=MAX_COUNT // 2)
-    multi_step: int = setting(1, "Rewards summed before bootstrapping.", least=1, most=1024)
     double: bool = setting(True, "The online network chooses the action that the target network values.")
     dueling: bool = setting(False, "Separate heads for the value and the advantages.")
     huber_delta: float | None = setting(1.0, "Where the loss turns linear; None for squared.", traced=True, above=0)
     target_period: int = setting(1000, "Steps between target updates.", traced=True, least=1, most=MAX_COUNT)
-    tau: float = setting(1.0, "How far each of them moves the target network.", traced=True, above=0, most=1)
     explore_rate: float = setting(1.0, "The chance of a random action, at first.", traced=True, least=0, most=1)
     final_explore_rate: float = setting(0.05, "That chance in the end.", traced=True, least=0, most=1)
     explore_fraction: float = setting(0.1, "The share of `schedule_steps` that it takes.", traced=True, above=0)
     explore_schedule: Ramp = setting("linear", "How it gets there.")
-    prioritized: bool = setting(False, "Draw transitions by the size of their last error.")
-    priority_alpha: float = setting(0.6, "The priorities' exponent.", traced=True, least=0, most=1)
-    priority_beta: float = setting(0.4, "The importance weights' exponent, at first.", traced=True, least=0, most=1)
-    final_priority_beta: float = setting(1.0, "That exponent at `schedule_steps`.", traced=True, least=0, most=1)
-    frame_stack: int = setting(1, "Frames in an observation, each stored once.", least=1, most=MOST_FRAMES)
-    log_every: int = setting(1000, "Steps between rows of metrics.", least=1)
 
     def check(self) -> None:
         super().check()
@@ -95,11 +70,6 @@ class DqnConfig(NormalizingConfig):
             raise InputError(
                 "agent.explore_schedule=exponential cannot start at or reach 0; raise agent.explore_rate and "
                 "agent.final_explore_rate, or choose linear"
-            )
-        if self.gradient_steps * self.batch_size > _MOST_SAMPLES:
-            raise InputError(
-                f"agent.gradient_steps={self.gradient_steps} times agent.batch_size={self.batch_size} is above the "
-                f"limit of {_MOST_SAMPLES}; lower one of them"
             )
 
     def build(self, spaces: Spaces) -> Algorithm:
@@ -120,16 +90,13 @@ class DqnConfig(NormalizingConfig):
             update=functools.partial(update, model),
             policy=model.policy,
             policy_params=model.policy_params,
-            store=lambda num_envs, time_limit: replay_of(self),
+            store=lambda num_envs, time_limit: self.replay(),
             standardizes=model.normalizer.active,
         )
 
 
 class QNetwork:
-    """Pure functions of parameters in one flat vector; holds only static settings.
-
-    A host driver hands the state over every few steps, and pays for each array in it.
-    """
+    """Pure functions of parameters in one flat vector; holds only static settings."""
 
     def __init__(self, config: DqnConfig, spaces: Spaces) -> None:
         self.policy = policy = config.make_policy(spaces, None, greedy=True)
@@ -140,19 +107,12 @@ class QNetwork:
         scales = byte_scales(policy.features.vector_space)[None] if policy.features.vector_space else np.ones(0)
         self._byte_scaling = Scaling(0 * scales, scales) if (scales > 1).any() else None
         self._dueling = config.dueling
-        self._heads = [policy.body.head_shape(outputs) for outputs in [policy.distribution.size] + [1] * config.dueling]
-        like = jax.eval_shape(lambda key: policy.body.init(key, self._heads), BLANK_KEY)
-        leaves, self._layout = jax.tree.flatten(like)
-        ends = itertools.accumulate((leaf.size for leaf in leaves), initial=0)
-        self._parts = [(slice(*span), leaf.shape) for span, leaf in zip(itertools.pairwise(ends), leaves, strict=True)]
-        self._first_of_heads = self._parts[-2 * len(self._heads)][0].start
-
-    def init_params(self, key: Array) -> Array:
-        return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(self.policy.body.init(key, self._heads))])
+        heads = [policy.body.head_shape(outputs) for outputs in [policy.distribution.size] + [1] * config.dueling]
+        self.layout = FlatLayout(lambda key: policy.body.init(key, heads), lambda layers: layers[-len(heads) :])
 
     def layers(self, params: Array) -> list[dict[str, Array]]:
         """Views of each layer's arrays. With dueling, the last two are the advantages' head and the value's."""
-        return jax.tree.unflatten(self._layout, [params[where].reshape(shape) for where, shape in self._parts])
+        return self.layout.tree(params)
 
     def acting_layers(self, layers: Tree) -> Tree:
         """`V + A - mean(A)` is linear, so the dueling heads fold into one ordinary layer."""
@@ -160,10 +120,6 @@ class QNetwork:
             return layers
         *hidden, advantages, value = layers
         return [*hidden, {k: value[k] + x - x.mean(axis=-1, keepdims=True) for k, x in advantages.items()}]
-
-    def rescaled(self, params: Array, factor: Array) -> Array:
-        """With every value multiplied by `factor`."""
-        return params * jnp.where(jnp.arange(len(params)) >= self._first_of_heads, factor, 1)
 
     def policy_params(self, state: "DqnState") -> PolicyParams:
         layers = self.acting_layers(self.layers(state.params))
@@ -200,26 +156,8 @@ def explore_rate(config: DqnConfig, fraction: Array) -> Array:
     return jnp.float32(ramp(config.explore_schedule, fraction / config.explore_fraction, *rates))
 
 
-def sampling(config: DqnConfig, fraction: Array) -> Sampling:
-    if not config.prioritized:
-        return Sampling(config.gamma)
-    beta = ramp("linear", fraction, config.priority_beta, config.final_priority_beta)
-    return Sampling(config.gamma, config.priority_alpha, beta)
-
-
-def replay_of(config: DqnConfig) -> Replay:
-    alike = "gradient_steps", "batch_size", "buffer_size", "warmup_steps", "multi_step", "frame_stack", "log_every"
-    return Replay(
-        **{name: getattr(config, name) for name in alike},
-        steps=config.rollout_steps,
-        prioritized=config.prioritized,
-        sampling=sampling,
-        latest=("train/explore_rate", "train/learning_rate", "train/priority_beta"),
-    )
-
-
 def init(model: QNetwork, config: DqnConfig, key: Array) -> DqnState:
-    params = model.init_params(key)
+    params = model.layout.init(key)
     optimizer = config.make_optimizer(model.policy, config.learning_rate, config.momentum, None).init(
         model.layers(params)
     )
@@ -249,9 +187,8 @@ def value_of(values: Array, actions: Array) -> Array:
 
 def update(model: QNetwork, config: DqnConfig, state: DqnState, batch: TransitionBatch, progress: Progress) -> Update:
     """One gradient step, and then a target update for each period that the new steps complete."""
-    after = with_statistics(model.normalizer, state, batch, progress.new_steps)
-    old_scale, new_scale = reward_scale(state.reward_moments), reward_scale(after.reward_moments)
-    scale = jnp.where(old_scale > 0, old_scale, new_scale)
+    after = with_statistics(model.normalizer, state, batch, state.since_target, progress.new_steps)
+    scale, factor = RewardUnits.between(state, after)
     batch = batch._replace(rewards=in_units_of(scale, batch.rewards))
     targets = td_targets(model, config.double, state.params, state.target, batch, state.scaling)
 
@@ -273,13 +210,9 @@ def update(model: QNetwork, config: DqnConfig, state: DqnState, batch: Transitio
 
     periods, since_target = jnp.divmod(state.since_target + progress.new_steps, config.target_period)
     rate, errors = explore_rate(config, progress.fraction), metrics.pop("errors")
-    metrics |= {"train/explore_rate": rate, "train/learning_rate": optimizer.learning_rate}
-    if config.prioritized:
-        metrics["train/priority_beta"] = sampling(config, progress.fraction).beta
+    metrics |= {"train/explore_rate": rate} | config.scheduled(optimizer.learning_rate, progress.fraction)
     target = updated_target(state.target, params, config.tau, periods)
     if state.reward_moments is not None:
-        # A new scale leaves the values as they were in real units (van Hasselt et al., 2016, arXiv:1602.07714).
-        factor = jnp.where(new_scale > 0, in_units_of(new_scale, scale), 1)
-        params, target = model.rescaled(params, factor), model.rescaled(target, factor)
+        params, target = model.layout.rescaled(params, factor), model.layout.rescaled(target, factor)
     learned = after._replace(params=params, target=target, optimizer=optimizer_state)
     return Update(learned._replace(explore_rate=rate, since_target=jnp.int32(since_target)), metrics, errors)

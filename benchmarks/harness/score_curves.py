@@ -8,8 +8,8 @@ from scores import AUTHORS, TARGETS
 
 from pathrl.experiments.reports.figure import COLOURS
 
-COLUMNS = 3
-LABELS = {"ppo": "PPO", "awr": "AWR", "dqn": "DQN", "authors": "AWR, the authors' preset"}
+COLUMNS = 5
+LABELS = {"ppo": "PPO", "awr": "AWR", "dqn": "DQN", "authors": "AWR, the authors' preset", "sac": "SAC", "td3": "TD3"}
 COLOUR_OF = dict(zip(LABELS, COLOURS, strict=False))
 TARGET_STYLE = {"linestyle": (0, (4, 3)), "linewidth": 1}
 
@@ -28,7 +28,7 @@ def draw(results, path):
     """`results` are by trial's name."""
     tasks = {task: targets for task, targets in TARGETS.items() if all(targets.values())}
     rows = -(-len(tasks) // COLUMNS)
-    figure = Figure(figsize=(11, 2.5 * rows + 0.5), dpi=110, layout="constrained")
+    figure = Figure(figsize=(14, 2.8 * rows + 0.7), dpi=110, layout="constrained")
     for axes, (task, targets) in zip(figure.subplots(rows, COLUMNS).flat, tasks.items(), strict=False):
         for algorithm, target in targets.items():
             if result := results.get(f"{algorithm}_{task}"):

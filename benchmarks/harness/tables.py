@@ -62,8 +62,10 @@ def speed_headline(tables):
     def host(workload):
         return f"**{ratio('speed', workload, 'Steady')}** ({ratio('speed', workload, 'Whole')} with start-up)"
 
-    def sooner(task):
-        return f"**{ratio('time_to_result', task, 'Sooner by')}**"
+    def sooner(table, peer):
+        return [
+            [f"Launch to a return: {x[0]}", peer, f"**{ratio(table, x[0], 'Sooner by')}**"] for x in tables[table][1]
+        ]
 
     faster, zoo = "the faster of SB3 and SBX", "SB3 with the Zoo's settings"
     return ["On two CPU cores", "Against", "Faster by"], [
@@ -72,18 +74,20 @@ def speed_headline(tables):
         ["DQN's steps, CartPole", faster, host("dqn-cartpole")],
         ["PPO's steps, gymnax CartPole", "rejax", f"**{ratio('compiled', 'cpu-ppo', 'Steady')}**"],
         ["DQN's steps, gymnax CartPole", "rejax", f"**{ratio('compiled', 'cpu-dqn', 'Steady')}**"],
-        *([f"Launch to a return: {row[0]}", zoo, sooner(row[0])] for row in tables["time_to_result"][1]),
+        *sooner("time_to_result", zoo),
+        *sooner("time_beside_sbx", "SBX's SAC with its defaults"),
     ]
 
 
 def score_headline():
-    found, algorithms, rows = score_results(), ("ppo", "awr", "dqn"), []
+    found, algorithms, rows = score_results(), ("ppo", "awr", "dqn", "sac", "td3"), []
     for task, targets in scores.TARGETS.items():
         results = {
             name: found[key] for name, target in targets.items() if target and (key := f"{name}_{task}") in found
         }
         cells = {name: f"**{scores.mean_of(x, 'final'):,.0f}** ({targets[name]:,})" for name, x in results.items()}
-        rows += [[results["ppo"]["config"]["env"], *(cells.get(name, "") for name in algorithms)]] if results else []
+        envs = [result["config"]["env"] for result in results.values()]
+        rows += [[env, *(cells.get(name, "") for name in algorithms)] for env in envs[:1]]
     return ["Final return (target)", *map(str.upper, algorithms)], rows
 
 

@@ -1,7 +1,7 @@
-"""Trains Stable-Baselines3's PPO, with the settings of RL Baselines3 Zoo, until an evaluation reaches a return.
+"""Trains a peer until an evaluation reaches a return: SB3's PPO with the Zoo's settings, or SBX's SAC with its own.
 
 Usage: sb3_zoo.py TASK_JSON SEED LOG_DIR DEADLINE, where the deadline is a Unix time. The last line of stdout is JSON
-with `steps` and `reached`.
+with `steps`, `reached` and the `best` evaluation.
 """
 
 import json
@@ -48,19 +48,25 @@ ZOO = {
 
 def main():
     task, seed, log_dir, deadline = json.loads(sys.argv[1]), int(sys.argv[2]), sys.argv[3], float(sys.argv[4])
-    num_envs, normalized, settings = ZOO[task["env"]]
+    num_envs, normalized, settings = ZOO[task["env"]] if task["peer"] == "SB3" else (1, False, {})
     envs = make_vec_env(task["env"], num_envs, seed=seed)
     # An environment for each episode, so that evaluation calls the network a tenth as often.
     judges = make_vec_env(task["env"], task["episodes"], seed=seed + 1000)
     if normalized:
         envs = VecNormalize(envs, gamma=settings["gamma"])
         judges = VecNormalize(judges, training=False, norm_reward=False)
-    model = PPO("MlpPolicy", envs, seed=seed, device="cpu", **settings)
+    if task["peer"] == "SBX":
+        from sbx import SAC
+
+        model, task["budget"] = SAC("MlpPolicy", envs, seed=seed), 1_000_000
+    else:
+        model = PPO("MlpPolicy", envs, seed=seed, device="cpu", **settings)
     model.set_logger(configure(log_dir, ["json"]))
     stop = StopTrainingOnRewardThreshold(task["goal"])
     evaluation = EvalCallback(judges, stop, None, task["episodes"], task["eval_every"] // num_envs, verbose=0)
     model.learn(task["budget"], callback=[evaluation, ConvertCallback(lambda *_: time.time() < deadline)])
-    print(json.dumps({"steps": model.num_timesteps, "reached": bool(evaluation.best_mean_reward >= task["goal"])}))
+    best = float(evaluation.best_mean_reward)
+    print(json.dumps({"steps": model.num_timesteps, "reached": best >= task["goal"], "best": round(best, 1)}))
 
 
 if __name__ == "__main__":

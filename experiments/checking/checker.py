@@ -19,6 +19,7 @@ from ...envs.host.gymnasium_vector import GymnasiumVectorEnvs
 from ...envs.host.serial import SerialEnvs
 from ...envs.make import EnvFactory, make_envs
 from ...envs.monitoring.log_use import NO_LOGS, with_log_use
+from ...replay.stores.base import Site
 from ...trainers.drivers.evaluation import LEAST_CUT
 from ...trainers.drivers.host.driver import site_of
 from ...utils.errors import InputError, RunError
@@ -97,7 +98,10 @@ class _Checker:
             self.findings.add("problem", "failure", str(error))
             return
         declared.close()
-        config.agent.build(declared.spaces)
+        algorithm = config.agent.build(declared.spaces)
+        if getattr(config.agent, "hindsight", False):
+            site = Site(declared.spaces, 1, None, config.agent, instance=lambda: self._environments.instance(declared))
+            algorithm.store_at(site).on_host(site)  # which refuses an environment without goals
         self._declared = declared
         if config.env_workers and not isinstance(declared, SerialEnvs):
             make_envs(self._factory, 1, config.env_workers).close()  # which refuses it

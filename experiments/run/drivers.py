@@ -18,6 +18,7 @@ from ...envs.make import clips_rewards, same_instance
 from ...envs.monitoring.log_use import NO_LOGS, LogUse
 from ...replay.collectors.base import Collector
 from ...replay.collectors.dataset import LoggedPaths
+from ...replay.stores.base import Site
 from ...trainers.algorithm import Algorithm
 from ...trainers.drivers.compilation import choose_devices, deterministic, device_for_host
 from ...trainers.drivers.compilation_cache import enable_compilation_cache
@@ -100,7 +101,7 @@ class Drivers:
                 assert self._training is not None
                 algorithm, needs = self._training.algorithm, Needs(config.device, self._training.bytes_per_run())
             else:
-                algorithm, site = config.agent.build(envs.spaces), site_of(config.agent, envs, 0, self._logged)
+                algorithm, site = config.agent.build(envs.spaces), self._site(config, envs)
                 algorithm.store_at(site).on_host(site)
                 needs = Needs(device_for_host(config.device, algorithm.policy), None)
         if config.init_from:
@@ -141,7 +142,7 @@ class Drivers:
                 driver, placement = self._compiled_driver(configs, width)
             else:
                 (config,), algorithm = configs, configs[0].agent.build(envs.spaces)
-                site = site_of(config.agent, envs, config.seed, self._logged)
+                site = self._site(config, envs)
                 collector: Collector
                 if self._has_actors:
                     from ..actors.learner import running_actors
@@ -161,6 +162,10 @@ class Drivers:
             elif eval_envs is not None:
                 evaluator = HostEvaluator(eval_envs, self._config.eval_episodes, borrowing)
             yield Setup(driver, evaluator, self.identity, lambda: (tracing and tracing.trace) or self.identity.trace)
+
+    def _site(self, config: Config, envs: Envs) -> Site:
+        site = site_of(config.agent, envs, config.seed, self._logged)
+        return site._replace(instance=lambda: self.environments.instance(envs))
 
     @contextlib.contextmanager
     def _host_side(self, logs: LogUse) -> Iterator[Envs | None]:

@@ -1,5 +1,6 @@
 """Makes the training and evaluation environments that a config names."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -14,7 +15,7 @@ from ...envs.compiled.pure import CompiledEnv
 from ...envs.host.envpool_ids import PoolFactory
 from ...envs.host.reward_clipping import ClippedRewards
 from ...envs.make import EnvFactory, clips_rewards, factory_for_id, make_envs, users_constructor
-from ...envs.monitoring.log_use import SAVED_POLICY, LogUse, with_log_use
+from ...envs.monitoring.log_use import NO_LOGS, SAVED_POLICY, LogUse, with_log_use
 from ...envs.spaces.base import Spaces
 from ...utils.errors import InputError
 from ...utils.seeding import Stream, stream_seeds
@@ -95,6 +96,13 @@ class ConfiguredEnvs:
         seeds = stream_seeds(self._config.seed, Stream.TRAIN_ENVS, count)
         envs = self._make(source, logs, count, self._config.env_workers, seeds, evaluating=False)
         return ClippedRewards(envs) if clips_rewards(source.factory) and not isinstance(envs, CompiledEnv) else envs
+
+    def instance(self, envs: Any = None) -> Any:
+        """One of the training `envs`, or where those are in other processes, one more. None if there are none."""
+        if self._training is None or hasattr(envs, "instances"):
+            return getattr(envs, "instances", [None])[0]
+        with contextlib.closing(self._make(self._training, NO_LOGS, 1, 0, [0], evaluating=False)) as spare:
+            return getattr(spare, "instances", [spare])[0]
 
     def for_evaluation(self, logs: LogUse = SAVED_POLICY) -> Envs | CompiledEnv:
         """Only as many environments as run in parallel: each is stepped until the slowest episode ends."""

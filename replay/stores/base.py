@@ -34,7 +34,10 @@ class Progress(NamedTuple):
 
 
 class Site(NamedTuple):
-    """What a store is built for. `config` is the algorithm's, and `boundary` rounds the length of padded rows."""
+    """What a store is built for. `config` is the algorithm's, and `boundary` rounds the length of padded rows.
+
+    `instance()` gives one of the environments, for its methods. It is None where the store will only be looked at.
+    """
 
     spaces: Spaces
     num_envs: int
@@ -43,6 +46,7 @@ class Site(NamedTuple):
     seed: int = 0
     logged: LoggedPaths | None = None
     boundary: int = 1
+    instance: Callable[[], Any] | None = None
 
 
 class Store(Protocol):

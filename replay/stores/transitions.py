@@ -14,7 +14,7 @@ from ...utils.errors import InputError
 from ...utils.metric_sums import MetricSums
 from ...utils.pytrees import tree_bytes, tree_where
 from ...utils.seeding import Stream, stream_generator
-from ...utils.trees import Tree, tree_take, tree_transpose
+from ...utils.trees import Tree, tree_copy, tree_take, tree_transpose
 from .. import device_transitions
 from ..batch import PathBatch, example_step
 from ..collectors.compiled import CollectorState, CompiledCollector, Drawn, Lanes, key_after
@@ -85,11 +85,14 @@ class Replay:
         return self._filled(site, 1, idles=False)
 
     def _filled(self, site: Site, lanes: int, idles: bool) -> "TransitionStore":
-        store = TransitionStore(self._for(site, lanes), site, idles)
+        store = self._for(site, lanes)._store(site, idles)
         store.buffer.allocate(tree_take(store.as_rows(allocate(example_step(site.spaces), 1, lanes)), 0))
         for steps in site.logged.in_lanes(lanes, _LOGGED_PIECE) if site.logged else ():
             store.add_steps(steps, None)
         return store
+
+    def _store(self, site: Site, idles: bool) -> "TransitionStore":
+        return TransitionStore(self, site, idles)
 
     def compiled(self, site: Site, collector: CompiledCollector) -> "CompiledTransitions":
         return CompiledTransitions(self._for(site, site.num_envs), site, collector)
@@ -122,7 +125,10 @@ def _counted_last(new_steps: Array, gradient_steps: int) -> Array:
 
 
 class TransitionStore(HostStore):
-    """Its `sampler` draws from its `buffer`. With `idles`, an environment may spend a step on its reset."""
+    """Its `sampler` draws from its `buffer`. With `idles`, an environment may spend a step on its reset.
+
+    `following [N]` is what the newest steps led to, unless only whole paths are added.
+    """
 
     round_length: int
 
@@ -134,7 +140,7 @@ class TransitionStore(HostStore):
             self.sampler = PriorSampler(self.buffer, float(replay.sampling(site.config, 0.0).alpha), generator)
         self.capacity, self.latest, self.wants_feedback = replay.buffer_size, replay.latest, replay.prioritized
         self.previews = not replay.prioritized
-        self.longest_path, self._following, self._learned_step = site.time_limit, None, 0
+        self.longest_path, self.following, self._learned_step = site.time_limit, None, 0
         self.configure(replay, site)
 
     def configure(self, replay: Replay, site: Site) -> None:
@@ -160,7 +166,7 @@ class TransitionStore(HostStore):
             place: tree_take(steps.final_observations, place) for place in zip(*steps.truncated.nonzero(), strict=True)
         }
         self.buffer.extend(self.as_rows(steps), finals)
-        self._following = following
+        self.following = None if following is None else tree_copy(following)
 
     def add_path(self, path: Path) -> bool:
         last = np.arange(count := len(path.rewards)) == count - 1
@@ -171,6 +177,10 @@ class TransitionStore(HostStore):
 
     def cut(self, env: int, final_observation: Tree) -> None:
         self.buffer.cut(env, final_observation)
+
+    def cut_open_episodes(self) -> None:
+        for env in range(0 if self.following is None else self.buffer.n_envs):
+            self.cut(env, tree_take(self.following, env))
 
     def has_room_for(self, path: Path) -> bool:
         return False  # a path is sampled only once its steps count
@@ -188,10 +198,11 @@ class TransitionStore(HostStore):
         new_steps = self.round_steps if now.offline else now.step - self._learned_step
         beta, self._learned_step = replay.sampling(self._site.config, fraction).beta, now.step
         for counted in _counted_last(new_steps, replay.gradient_steps).reshape(-1, self._per_call):
-            windows = self.sampler.sample_windows(
-                self._call_size, replay.multi_step, self._gamma, beta, self._following
-            )
-            yield self._draw(as_batch(windows), counted, np.array([fraction]))
+            yield self._draw(self._batch(beta), counted, np.array([fraction]))
+
+    def _batch(self, beta: float) -> TransitionBatch:
+        steps = self._replay.multi_step
+        return as_batch(self.sampler.sample_windows(self._call_size, steps, self._gamma, beta, self.following))
 
     def preview(self, now: Moment, most_steps: int) -> tuple[list[int], Draw] | None:
         """Uniform draws are known ahead and, unless one falls on the newest few rows, so is the batch."""

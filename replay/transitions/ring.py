@@ -155,16 +155,17 @@ class ReplayBuffer(Summarized):
 
     def read(self, rows: np.ndarray) -> dict[str, Tree]:
         """Copies of `rows`, an array of any shape."""
-        return {key: self._read(key, rows) for key in self.data}
+        return {key: self.column(key, rows) for key in self.data}
 
-    def _read(self, key: str, rows: np.ndarray) -> Tree:
+    def column(self, key: str, rows: np.ndarray) -> Tree:
+        """The same for one key."""
         stored = self._rows[key]
         if key == "obs" and self._stacks is not None:
-            stacks = self._stacks.read(stored, rows.ravel(), self.filled - self._room(rows.ravel()))
+            stacks = self._stacks.read(stored, rows.ravel(), self.filled - self.room(rows.ravel()))
             return stacks.reshape(rows.shape + stacks.shape[1:])
         return stored.take(rows, axis=0) if type(stored) is np.ndarray else tree_take(stored, rows)
 
-    def _room(self, rows: np.ndarray) -> np.ndarray:
+    def room(self, rows: np.ndarray) -> np.ndarray:
         """How many slots there are from each row's to the newest, both included."""
         return ring_distance(rows // self.n_envs, self.head - 1, self.slots) + 1
 
@@ -175,7 +176,7 @@ class ReplayBuffer(Summarized):
     def has_window(self, rows: np.ndarray, steps: int | None) -> np.ndarray:
         """Which `rows [B]` are real steps, and with `steps`, end or lead somewhere before the newest slot is past."""
         usable = ~self._rows["idle"].take(rows) if "idle" in self.data else np.ones(rows.shape, bool)
-        if steps is not None and (room := self._room(rows)).min() <= steps:
+        if steps is not None and (room := self.room(rows)).min() <= steps:
             self._require("a window", _WINDOW_KEYS, self.data)
             offsets = np.arange(steps)[None]
             ends = self._rows["done"].take(self.later(rows[:, None], offsets)) & (offsets < room[:, None])
@@ -200,11 +201,11 @@ class ReplayBuffer(Summarized):
         if steps == 1:
             rewards, discounts = stored["rew"].take(rows), np.full(len(rows), gamma, np.float32)
         else:
-            room, inside = self._room(rows), self.later(rows[:, None], np.arange(steps)[None])
+            room, inside = self.room(rows), self.later(rows[:, None], np.arange(steps)[None])
             rewards, lengths = fold_windows(stored["rew"].take(inside), stored["done"].take(inside), room, gamma)
             discounts, last = (gamma**lengths).astype(np.float32), self.later(rows, lengths - 1)
             reach = np.minimum(room, steps)
-        done, next_obs = stored["done"].take(last), self._read("obs", self.later(rows, reach))
+        done, next_obs = stored["done"].take(last), self.column("obs", self.later(rows, reach))
         for place in (last // self.n_envs == (self.head - 1) % self.slots).nonzero()[0]:
             if not done[place]:
                 if following is None:
@@ -214,7 +215,7 @@ class ReplayBuffer(Summarized):
             for place in stored["truncated"].take(last).nonzero()[0]:
                 tree_assign(next_obs, place, self._finals[last[place]])
                 done[place] = False
-        obs, act = self._read("obs", rows), self._read("act", rows)
+        obs, act = self.column("obs", rows), self.column("act", rows)
         return {"obs": obs, "act": act, "rew": rewards, "done": done, "next_obs": next_obs, "discount": discounts}
 
     def paths(self) -> Iterator[Path]:
@@ -228,10 +229,10 @@ class ReplayBuffer(Summarized):
         for rows, starts, stops in self._whole_episodes():
             for start, stop in zip(starts, stops, strict=True):
                 episode, final = rows[start:stop], self._finals.get(rows[stop - 1])
-                observations = self._read("obs", np.append(episode, episode[-1]))
+                observations = self.column("obs", np.append(episode, episode[-1]))
                 if final is not None:
                     tree_assign(observations, -1, final)
-                yield Path(observations, self._read("act", episode), self._read("rew", episode), final is None)
+                yield Path(observations, self.column("act", episode), self.column("rew", episode), final is None)
 
     def _whole_episodes(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For each environment: its steps' rows, oldest first, and where in them each episode starts and stops."""

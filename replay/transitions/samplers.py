@@ -60,8 +60,8 @@ class UniformSampler:
         Returns:
             Copies `[n, ...]` under each of the buffer's keys.
         """
-        rows = self._choose(n, None)
-        return self.buffer.read(rows) | self._weights(rows, beta)
+        rows = self.choose(n, None)
+        return self.buffer.read(rows) | self.weights(rows, beta)
 
     def __call__(self, n: int, beta: float = 0.0) -> dict[str, Tree]:
         return self.sample(n, beta)
@@ -83,8 +83,8 @@ class UniformSampler:
             `obs`, `act` and `next_obs`, `[n, ...]` each; and the discounted `rew`, whether it terminated as `done`, and
             the bootstrap's `discount`, `[n]` each.
         """
-        rows = self._choose(n, steps if following is None else None)
-        return self.buffer.windows(rows, steps, gamma, following) | self._weights(rows, beta)
+        rows = self.choose(n, steps if following is None else None)
+        return self.buffer.windows(rows, steps, gamma, following) | self.weights(rows, beta)
 
     def preview_windows(self, n: int, steps: int, gamma: float, slots: int, times: int) -> dict[str, Tree] | None:
         """What `sample_windows` will give, end to end, if it is called `times` times, each after `slots` more slots.
@@ -111,7 +111,8 @@ class UniformSampler:
             raise RuntimeError("nothing has been sampled yet; call sample() first")
         return self.rows
 
-    def _choose(self, n: int, steps: int | None) -> np.ndarray:
+    def choose(self, n: int, steps: int | None) -> np.ndarray:
+        """Draws `n` rows, which with `steps` have whole windows of that many."""
         n = whole_number("n", n, least=1)
         if not len(self.buffer):
             raise RuntimeError("the buffer is empty; add some steps first")
@@ -122,12 +123,13 @@ class UniformSampler:
 
     def _listed(self, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         rows = np.arange(len(self.buffer))
-        return rows, self._chances(rows), self._next_fractions(n)
+        return rows, self._chances(rows), self.fractions(n)
 
     def _draw(self, n: int) -> np.ndarray:
-        return uniform_rows(self._next_fractions(n), len(self.buffer))
+        return uniform_rows(self.fractions(n), len(self.buffer))
 
-    def _next_fractions(self, n: int) -> np.ndarray:
+    def fractions(self, n: int) -> np.ndarray:
+        """The next `n` of its random numbers between 0 and 1."""
         fractions = self._peek(n)
         self._used += n
         return fractions
@@ -142,7 +144,7 @@ class UniformSampler:
     def _chances(self, rows: np.ndarray) -> np.ndarray:
         return np.ones(len(rows))
 
-    def _weights(self, rows: np.ndarray, beta: float) -> dict[str, np.ndarray]:
+    def weights(self, rows: np.ndarray, beta: float) -> dict[str, np.ndarray]:
         return {}
 
     def state_dict(self) -> dict[str, Tree]:
@@ -208,7 +210,7 @@ class PriorSampler(UniformSampler):
     def _chances(self, rows: np.ndarray) -> np.ndarray:
         return self._weight_tree[rows]
 
-    def _weights(self, rows: np.ndarray, beta: float) -> dict[str, np.ndarray]:
+    def weights(self, rows: np.ndarray, beta: float) -> dict[str, np.ndarray]:
         return {"w": importance_weights(self._so_far.tree[rows], beta)}
 
     def state_dict(self) -> dict[str, Tree]:

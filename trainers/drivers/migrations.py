@@ -60,6 +60,11 @@ def defaults_changed_since(stored: dict[str, Any]) -> list[NewDefault]:
     return [change for change in newer if not change.algorithms or stored.get("algorithm") in change.algorithms]
 
 
+def predates_its_algorithm(stored: dict[str, Any]) -> bool:
+    """Whether the run is of a user's own algorithm, whose name a packaged one has taken since."""
+    return stored.get(FIRST_VERSION, RUN_FORMAT.version) < 3 and stored.get("algorithm") not in ("awr", "ppo", "dqn")
+
+
 def failures_are_unmarked(stored: dict[str, Any]) -> bool:
     """Whether the error.txt of a sweep's member may be pathrl's although it does not say so."""
     return stored[FIRST_VERSION] < 2

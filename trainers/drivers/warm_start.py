@@ -13,6 +13,9 @@ from ..policies.cnn import pixel_scales
 from ..policies.policy import PolicyParams
 from ..policies.trained_policy import TrainedPolicy
 
+# By whether a policy is greedy, and whether it is squashed.
+_KINDS = {(False, False): "AWR or PPO", (True, False): "DQN", (False, True): "SAC", (True, True): "TD3"}
+
 
 def started_from(
     algorithm: Algorithm,
@@ -22,8 +25,12 @@ def started_from(
 ) -> Any:
     """A fresh host `state` that acts as `source` does. InputError, with the settings to change, if it cannot."""
     ours, stored = algorithm.policy, source.unpack()[0]
-    if algorithm.with_policy is None or (stored.greedy, stored.squashed) != (ours.greedy, ours.squashed):
-        raise InputError("only AWR and PPO can start from a policy, and only from one of AWR or PPO; leave it out")
+    if algorithm.with_policy is None:
+        raise InputError("only AWR, PPO, SAC and TD3 can start from a policy; leave it out")
+    if (stored.greedy, stored.squashed) != (ours.greedy, ours.squashed):
+        raise InputError(
+            f"its policy is of {_KINDS[stored.greedy, stored.squashed]}; use that algorithm, or leave it out"
+        )
     if (ours.own_network is None) != (stored.own_network is None):
         raise InputError("only one of the two runs has a network of your own; give both the same agent.network")
     theirs, params = source.with_network(ours.own_network).fitted_to(ours.spaces).unpack()

@@ -16,7 +16,7 @@ from ...utils.arrays import Array
 from ...utils.errors import InputError
 from ...utils.schedules import Scheduler
 from ...utils.settings import whole_number
-from ...utils.trees import Tree, tree_copy, tree_leaves, tree_take
+from ...utils.trees import Tree, tree_leaves
 from .. import dqn
 from ..algorithm import Algorithm
 from ..drivers.compilation import jit_for
@@ -39,15 +39,14 @@ class _Ring(TransitionStore):
     """Holds actions as the space numbers them, and draws only windows that are whole, as `DQN.train` does."""
 
     def __init__(self, model: "DQN") -> None:
-        self._model, self.following = model, None
+        self._model = model
         super().__init__(*model._replay(), idles=False, stream=(model.num_gradsteps,))
 
     def as_rows(self, steps: PathBatch) -> dict[str, Tree]:
         return super().as_rows(steps._replace(actions=steps.actions + self._model._offset))
 
-    def add_steps(self, steps: PathBatch, following: Tree) -> None:
-        super().add_steps(steps, None)
-        self.following = tree_copy(following)
+    def _batch(self, beta: float) -> TransitionBatch:
+        return as_batch(self.sampler.sample_windows(self._call_size, self._replay.multi_step, self._gamma, beta))
 
     def _draw(self, batches: TransitionBatch, new_steps: np.ndarray, fractions: np.ndarray) -> Draw:
         """The object's `schedule_steps` is 1, so that `fractions` are steps."""
@@ -188,7 +187,7 @@ class DQN(Model):
 
     def _replay(self) -> tuple[Replay, Site]:
         """It learns during the warm-up too."""
-        replay = dataclasses.replace(dqn.replay_of(self._config), warmup_steps=0)
+        replay = dataclasses.replace(self._config.replay(), warmup_steps=0)
         return replay, Site(self._spaces, self.n_envs or 1, None, self._config, self._seed)
 
     def _new_store(self) -> _Ring:
@@ -236,8 +235,7 @@ class DQN(Model):
         if self.buffer.n_envs not in (0, self.n_envs):
             warnings.warn(f"the buffer was for {self.buffer.n_envs} environments, so a new one starts", stacklevel=5)
             self._store = self._new_store()
-        for env in range(0 if self._store.following is None else self.n_envs):
-            self._store.cut(env, tree_take(self._store.following, env))
+        self._store.cut_open_episodes()
 
     def _before_step(self) -> bool:
         super()._before_step()

@@ -1,4 +1,4 @@
-"""What the `DQN` and `PPO` objects share: a facade over the host learner, with settings as attributes."""
+"""What the `DQN`, `PPO`, `SAC` and `TD3` objects share: a facade over the host learner, with settings as attributes."""
 
 import abc
 import contextlib
@@ -45,15 +45,8 @@ from ..policies.trained_policy import TrainedPolicy
 from .attributes import Agent, OptimizerView, Scheduled, keywords_in_errors
 from .envs import ModelError, VecEnvs, as_vec_env, spaces_of
 
-FIXED_SETTINGS: dict[str, Any] = {
-    # The objects' values and losses are defined in the environment's own units.
-    **dict.fromkeys(("normalize_observations", "normalize_returns", "infer_images"), False),
-    "activation": "relu",
-    "max_grad_norm": None,
-    # A Scheduler can follow any counter, so an update is handed its factor in place of the run's fraction.
-    "schedule": lambda factor: factor,
-}
-
+# A Scheduler can follow any counter, so an update is handed its factor in place of the run's fraction.
+_SCHEDULE = {"schedule": lambda factor: factor}
 _COUNTERS = ("num_timesteps", "num_epochs", "num_subepochs", "num_gradsteps")
 _EVALUATIONS, _EVAL_EPISODES = 10, 10
 _SECONDS_BETWEEN_SHOWINGS = 0.25
@@ -64,6 +57,13 @@ class Model(abc.ABC):
 
     _FIELDS: ClassVar[Mapping[str, str]]
     """The keywords that stand for a setting of the algorithm's config, and that setting."""
+
+    _FIXED: ClassVar[Mapping[str, Any]] = {
+        # The values and losses of DQN and PPO are defined in the environment's own units.
+        **dict.fromkeys(("normalize_observations", "normalize_returns", "infer_images"), False),
+        "activation": "relu",
+        "max_grad_norm": None,
+    }
 
     learning_rate = Scheduled()
     reg_coef: float
@@ -130,7 +130,7 @@ class Model(abc.ABC):
             with keywords_in_errors(self._FIELDS):
                 for end in (min, max):  # a schedule must be allowed at both of its ends
                     fields = {k: end(v.extremes) if isinstance(v, Scheduler) else v for k, v in values.items()}
-                    self._latest_config = as_arrays(self._make_config(fields | FIXED_SETTINGS))
+                    self._latest_config = as_arrays(self._make_config({**fields, **self._FIXED, **_SCHEDULE}))
             self._settings_seen = settings
         return self._latest_config
 
@@ -207,7 +207,7 @@ class Model(abc.ABC):
         """A frozen copy of the current policy."""
         self._require_setup()
         if self._frozen is None or self._frozen[0] is not self._learner.held:
-            params = self._algorithm.policy_params(self._learner.state)
+            params = self._learner.policy.unpack()[1]
             self._frozen = self._learner.held, TrainedPolicy(self._algorithm.policy, params, self._env_statistics)
         return self._frozen[1]
 
@@ -371,10 +371,17 @@ class Model(abc.ABC):
             "counters": {name: getattr(self, name) for name in _COUNTERS},
             "seed": self._seed,
             "generator": self._generator.bit_generator.state,
-            "buffer": self._store.state_dict() if buffer else None,
+            "buffer": self._saved_buffer() if buffer else None,
         }
         own = {"policy": policy.state_dict(), "step": self.num_timesteps, "model": model}
+        own["origin"] = self._learner.centring.origin
         checkpoints.save("latest", self._learner.record() | own)
+
+    def _saved_buffer(self) -> dict[str, Tree]:
+        return self._store.state_dict()
+
+    def _load_buffer(self, saved: Mapping[str, Any]) -> None:
+        self._store.load_state_dict(saved)
 
     @classmethod
     def load(cls, directory: PathLike, env: Any = None, network: Any = None, trust: bool = False) -> Self:
@@ -389,7 +396,7 @@ class Model(abc.ABC):
         Returns:
             The model, with an empty buffer unless that was saved.
         """
-        saved = Checkpoints(directory).load("latest", only=("model", "learner", "policy"))
+        saved = Checkpoints(directory).load("latest", only=("model", "learner", "policy", "origin"))
         if saved is None or "model" not in saved:
             fix = "check the path" if saved is None else "for a run's policy, use pathrl.load_policy"
             raise ModelError(f"{directory} holds no saved {cls.__name__}; {fix}")
@@ -404,9 +411,10 @@ class Model(abc.ABC):
             setattr(model, name, own["counters"][name])
         model.setup()
         model._learner.state = from_named(model._learner.state, saved["learner"])
+        model._learner.centring.origin = saved.get("origin")
         model._generator = generator_from_state(own["generator"])
         if own["buffer"] is not None:
-            model._store.load_state_dict(own["buffer"])
+            model._load_buffer(own["buffer"])
         if env is not None:
             model.set_env(env)
         return model

@@ -135,6 +135,42 @@ class SquashedGaussian:
 
 
 @dataclasses.dataclass(frozen=True)
+class NoisyTanh:
+    """The tanh of the `outputs`. To explore, Gaussian noise with a width of its own is added, within ±1."""
+
+    size: int
+
+    def draw_noise(self, source: NoiseSource, shape: tuple[int, ...]) -> Array:
+        return Gaussian((True,) * self.size).draw_noise(source, shape)
+
+    def sampler(self, log_std: Array) -> Sample:
+        std = namespace(log_std).exp(log_std)[None]
+
+        def sample(outputs: Array, noise: Array) -> Array:
+            xp = namespace(outputs)
+            return xp.tanh(outputs) if noise is None else xp.minimum(xp.maximum(xp.tanh(outputs) + std * noise, -1), 1)
+
+        return sample
+
+    def ruled_out(self, outputs: Array, mask: Array) -> Array:
+        return outputs
+
+
+def uniform_while(warming_up: Array, sample: Sample) -> Sample:
+    """For a squashed distribution: while `warming_up` is not 0, its noise becomes actions uniform within ±1."""
+    if namespace(warming_up) is np and not warming_up:
+        return sample
+
+    def sample_either(outputs: Array, noise: Array) -> Array:
+        if noise is None:
+            return sample(outputs, None)
+        # A normal that is twice as wide as the interval it is wrapped round is uniform to 34 digits.
+        return namespace(outputs, warming_up).where(warming_up != 0, 4 * noise % 2 - 1, sample(outputs, noise))
+
+    return sample_either
+
+
+@dataclasses.dataclass(frozen=True)
 class Factored:
     """Independent choices with `counts` options each, and then a Gaussian's `numbers` if there are any.
 
@@ -275,19 +311,24 @@ class EpsilonGreedy:
 Likelihood: TypeAlias = Categorical | Gaussian | Factored
 """Those that give the log-probability of a stored action, which is what AWR and PPO learn from."""
 
-Distribution: TypeAlias = Likelihood | SquashedGaussian | EpsilonGreedy
+Distribution: TypeAlias = Likelihood | SquashedGaussian | NoisyTanh | EpsilonGreedy
 
 
 def distribution_for(
     coding: ActionCoding, greedy: bool = False, masked: bool = False, squashed: bool = False
 ) -> Distribution:
     if squashed:
-        if coding.counts or not coding.bounded.all():
-            raise InputError(f"a squashed policy needs bounded Box actions, not {coding.space}; use PPO or AWR")
-        return SquashedGaussian(coding.numbers)
+        if coding.counts:
+            raise InputError(f"SAC and TD3 need Box actions, and these are {coding.space}; use PPO, AWR or DQN")
+        if not coding.bounded.all():
+            raise InputError(
+                f"SAC and TD3 need actions with finite bounds, and these are {coding.space}; give the Box its real "
+                "bounds, or use PPO or AWR"
+            )
+        return NoisyTanh(coding.numbers) if greedy else SquashedGaussian(coding.numbers)
     if greedy:
         if coding.numbers:
-            raise InputError(f"DQN needs Discrete actions, and these are {coding.space}; use PPO or AWR")
+            raise InputError(f"DQN needs Discrete actions, and these are {coding.space}; use SAC, PPO or AWR")
         if not coding.single and math.prod(coding.counts) > MOST_JOINT_ACTIONS:
             raise InputError(
                 f"DQN has an output for every combination of choices, and {coding.space} has over "

@@ -17,7 +17,7 @@ from ...utils.seeding import BLANK_KEY
 from ...utils.trees import Tree, tree_leaves
 from .cnn import DENSE_WIDTH, Images, cnn_kernels, cnn_shapes
 from .custom_network import UserNetwork
-from .distributions import Distribution, Sample, distribution_for
+from .distributions import Distribution, Sample, distribution_for, uniform_while
 from .features import FeatureRanges, Features, Scaling, arrange
 from .gru import Recall
 from .networks import Activation, Body, Inputs, Network, dense, towers
@@ -28,9 +28,9 @@ class PolicyParams(NamedTuple):
 
     Attributes:
         network: the layers, as `policy.network.init(key)` gives them.
-        log_std: `[numbers]`, the log of the noise on Box actions; None if there are none, or if they are squashed.
+        log_std: `[numbers]`, the log of the noise on Box actions; None if there are none, or it depends on the state.
         scaling: the `mean` and `std` that standardise the features, `[1, features]` each; or None.
-        explore_rate: a greedy policy's chance of a random action.
+        explore_rate: DQN's chance of a random action. A squashed policy's is 1 in its warm-up and then 0, or None.
     """
 
     network: Tree
@@ -58,7 +58,8 @@ class Policy:
         output_scale: the output layer's weights start within this of 0; None for Glorot-uniform, like the others.
         observation_clip: features are clipped to this size; None for no clip.
         images: how images are seen; `raw` takes them as numbers like any other, and `cnn` convolves a lone one.
-        greedy: the outputs are action values, and exploration is epsilon-greedy.
+        greedy: the outputs are action values, and exploration is epsilon-greedy. With `squashed`, they give one action,
+            and exploration adds noise to it.
         rescale_actions: Box actions are in units where the bounds are -1 and 1, and not in the space's own.
         memory_size: the units of a GRU after the hidden layers; 0 for none.
         own_network: a user's network, in place of the hidden layers.
@@ -197,7 +198,9 @@ class Policy:
         return arrange(values, self.images)
 
     def sampler(self, params: PolicyParams) -> Sample:
-        return self.distribution.sampler(params.explore_rate if self.greedy else params.log_std)
+        if self.squashed and params.explore_rate is not None:
+            return uniform_while(params.explore_rate, self.distribution.sampler(params.log_std))
+        return self.distribution.sampler(params.log_std if params.explore_rate is None else params.explore_rate)
 
     def blank_memory(self, count: int) -> Tree:
         """For that many episodes at their starts: `[count, memory_size]`, or `()` if the policy is feed-forward."""

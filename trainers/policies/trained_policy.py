@@ -57,7 +57,7 @@ class TrainedPolicy:
         """The network's layers, the log of the action noise (None for choices), the normaliser, and DQN's ε."""
         network, log_std, scaling, explore_rate = self._params
         found = {"network": network, "log_std": log_std, "scaling": scaling and scaling._asdict()}
-        return found | ({"explore_rate": explore_rate} if self._policy.greedy else {})
+        return found | ({"explore_rate": explore_rate} if self._policy.greedy and not self._policy.squashed else {})
 
     def unpack(self) -> tuple[Policy, PolicyParams]:
         """The pure functions and their parameters, for acting under `jit`."""

@@ -42,7 +42,7 @@ class HostLearner(Learner):
         **changes: Array,
     ) -> None:
         self.algorithm, self.programs, self._changes = programs.algorithm, programs, changes
-        self._centring = Centring(self.algorithm.policy, self.algorithm.standardizes)
+        self.centring = Centring(self.algorithm.policy, self.algorithm.standardizes)
         self._sums: Array = None
         self._summed, config = 0, as_arrays(config)
         if compile_now:
@@ -53,7 +53,7 @@ class HostLearner(Learner):
 
     def configure(self, config: AgentConfig, like: Draw, feedback: bool) -> None:
         """From here on, updates have these settings, which come from `as_arrays`, and draws are shaped as that one."""
-        like = like._replace(batches=self._centring.centred_batch(like.batches))
+        like = like._replace(batches=self.centring.centred_batch(like.batches))
         self._updates = self.programs.updates(config, like, feedback)
         self._settings = jax.device_put(self._updates.settings(config), self.programs.device)
         self._start_row()
@@ -64,7 +64,7 @@ class HostLearner(Learner):
     def attach(self, collector: Collector) -> None:
         """From here on, this is the source."""
         self.collector, self.store, self.num_envs = collector, collector.store, collector.envs.num_envs
-        self._actor = HostActor(self.programs, collector.envs.observations, self._centring, **self._changes)
+        self._actor = HostActor(self.programs, collector.envs.observations, self.centring, **self._changes)
         collector.memory = self._actor.memory
 
     def finish_compiling(self) -> None:
@@ -85,7 +85,7 @@ class HostLearner(Learner):
 
     @property
     def policy(self) -> TrainedPolicy:
-        params, collector = self._centring.whole(self.algorithm.policy_params(self.state)), self.collector
+        params, collector = self.centring.whole(self.algorithm.policy_params(self.state)), self.collector
         return TrainedPolicy(self.algorithm.policy, params, collector.env_statistics, collector.longest_episode)
 
     @property
@@ -156,9 +156,9 @@ class HostLearner(Learner):
             self.store.feedback(errors)
 
     def _given(self, draw: Draw) -> list[Packed]:
-        if self._centring.origin is None:  # by the first batch alone, however many were drawn ahead
-            self._centring.choose_origin(draw.batches.observations, self.store.first_samples(draw.batches))
-        return self._updates.given(Draw(self._centring.centred_batch(draw.batches), *draw[1:]))
+        if self.centring.origin is None:  # by the first batch alone, however many were drawn ahead
+            self.centring.choose_origin(draw.batches.observations, self.store.first_samples(draw.batches))
+        return self._updates.given(Draw(self.centring.centred_batch(draw.batches), *draw[1:]))
 
     def _start(self, given: Packed) -> Tree:
         return self._updates.call(self._settings, self.held, given, self._sums)
@@ -189,14 +189,14 @@ class HostLearner(Learner):
         return error
 
     def start_from(self, policy: TrainedPolicy) -> None:
-        self.state = started_from(self.algorithm, self.state, policy, self._centring.adopt)
+        self.state = started_from(self.algorithm, self.state, policy, self.centring.adopt)
         if policy.env_statistics is not None:
             self.collector.adopt_statistics(policy.env_statistics)
 
     def _experience(self) -> dict[str, Tree]:
         parts = {"collector": self.collector.state_dict(), "store": self.store.state_dict()}
         unlogged = {"sums": np.asarray(self._sums), "summed": self._summed} if self._summed else None
-        return parts | {"origin": self._centring.origin, "unlogged": unlogged}
+        return parts | {"origin": self.centring.origin, "unlogged": unlogged}
 
     def _restore(self, state: Any, saved: Mapping[str, Any]) -> None:
         if ("remote" in saved["collector"]) != self.collector.remote:
@@ -204,7 +204,7 @@ class HostLearner(Learner):
         self.store.load_state_dict(saved["store"])
         self.collector.load_state_dict(saved["collector"])
         self.collector.longest_episode = saved["policy"]["longest_episode"]
-        self.state, self._centring.origin = state, saved["origin"]
+        self.state, self.centring.origin = state, saved["origin"]
         self._start_row()
         if unlogged := saved["unlogged"]:
             self._sums, self._summed = unlogged["sums"], unlogged["summed"]
