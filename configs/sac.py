@@ -34,7 +34,7 @@ def sac_halfcheetah_quick() -> Overrides:
 
 def sac_hopper() -> Overrides:
     """SAC on Hopper-v5; needs the mujoco extra."""
-    return MUJOCO | {"env": "Hopper-v5", "agent.gamma": 0.995, "agent.gradient_steps": 3}
+    return MUJOCO | {"env": "Hopper-v5", "agent.alpha": 1.0, "agent.gamma": 0.995, "agent.gradient_steps": 3}
 
 
 def sac_humanoid() -> Overrides:
@@ -55,6 +55,7 @@ def sac_paper() -> Overrides:
         "agent.gradient_steps": 1,
         "agent.actor_period": 1,
         "agent.tau": 0.005,
+        "agent.alpha": 1.0,
         "agent.multi_step": 1,
         "agent.normalize_observations": False,
         "agent.normalize_returns": False,
@@ -79,4 +80,4 @@ def sac_pointmaze() -> Overrides:
 
 def sac_walker2d() -> Overrides:
     """SAC on Walker2d-v5; needs the mujoco extra."""
-    return MUJOCO | {"env": "Walker2d-v5"}
+    return MUJOCO | {"env": "Walker2d-v5", "agent.alpha": 1.0}

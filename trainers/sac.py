@@ -41,7 +41,7 @@ class SacConfig(TwinCriticsConfig):
 
     algorithm: ClassVar[str] = "sac"
 
-    alpha: float = setting(1.0, "The entropy's weight at first, in units of a typical reward.", traced=True, above=0)
+    alpha: float = setting(0.1, "The entropy's weight at first, in units of a typical reward.", traced=True, above=0)
     learn_alpha: bool = setting(True, "Tune that weight, so that the entropy meets its target.")
     entropy_per_action: float = setting(-1.0, "That target, for each number of an action.", traced=True, below=0.69)
 
