@@ -74,9 +74,7 @@ def _from_json(values: Any, source: PathLike, trust: bool) -> Config:
     if name := values.get(AgentClass.key):
         return with_overrides(_of_own_class(AgentClass.stored(name, trust), flatten(settings)), settings)
     if predates_its_algorithm(values):
-        raise InputError(
-            f"{source} is of an algorithm of your own, {values.get('algorithm')}; pass its Python config file"
-        )
+        raise InputError(f"{source} is of your own algorithm {values.get('algorithm')}; pass its Python config file")
     if values.get("algorithm") not in _ALGORITHMS:
         raise InputError(
             f"{source} has algorithm={values.get('algorithm')!r}; use one of {', '.join(_ALGORITHMS)}, "

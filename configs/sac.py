@@ -5,6 +5,8 @@ from pathrl.trainers.sac import SacConfig
 
 MUJOCO: Overrides = {"total_steps": 300_000, "eval_every": 50_000, "agent.warmup_steps": 5000}
 
+_WIDER: Overrides = {"agent.hidden_sizes": (128, 128), "agent.optimizer": "adamw", "agent.weight_decay": 0.02}
+
 
 def get_config() -> Config:
     """SAC's general defaults; needs --config.env."""
@@ -13,23 +15,37 @@ def get_config() -> Config:
 
 def sac_ant() -> Overrides:
     """SAC on Ant-v5; needs the mujoco extra."""
-    return MUJOCO | {"env": "Ant-v5"}
+    return (
+        MUJOCO
+        | _WIDER
+        | {
+            "env": "Ant-v5",
+            "agent.gamma": 0.98,
+            "agent.multi_step": 1,
+            "agent.learning_rate": 1e-3,
+            "agent.alpha": 0.05,
+            "agent.entropy_per_action": -0.5,
+            "agent.min_std": 0.5,  # most contact forces are nearly always 0
+        }
+    )
 
 
 def sac_halfcheetah() -> Overrides:
     """SAC on HalfCheetah-v5; needs the mujoco extra."""
-    return MUJOCO | {
-        "env": "HalfCheetah-v5",
-        "agent.multi_step": 1,
-        "agent.alpha": 0.3,
-        "agent.critic_bins": 33,
-        "agent.critic_layer_norm": False,
-    }
-
-
-def sac_halfcheetah_quick() -> Overrides:
-    """SAC on HalfCheetah-v5, to 7,000 as soon as it can; needs the mujoco extra."""
-    return sac_halfcheetah() | {"total_steps": 150_000}
+    return (
+        MUJOCO
+        | _WIDER
+        | {
+            "env": "HalfCheetah-v5",
+            "agent.warmup_steps": 10_000,
+            "agent.gradient_steps": 6,
+            "agent.multi_step": 1,
+            "agent.learning_rate": 1.5e-3,
+            "agent.alpha": 1.0,
+            "agent.critic_bins": 33,
+            "agent.critic_layer_norm": False,
+        }
+    )
 
 
 def sac_hopper() -> Overrides:
@@ -39,7 +55,17 @@ def sac_hopper() -> Overrides:
 
 def sac_humanoid() -> Overrides:
     """SAC on Humanoid-v5; needs the mujoco extra."""
-    return MUJOCO | {"env": "Humanoid-v5"}
+    return (
+        MUJOCO
+        | _WIDER
+        | {
+            "env": "Humanoid-v5",
+            "agent.gradient_steps": 3,
+            "agent.multi_step": 5,
+            "agent.learning_rate": 1e-3,
+            "agent.entropy_per_action": -0.5,
+        }
+    )
 
 
 def sac_paper() -> Overrides:
