@@ -101,6 +101,8 @@ def sac_pointmaze() -> Overrides:
         "eval_every": 25_000,
         "eval_episodes": 50,
         "agent.hindsight": True,
+        "agent.gamma": 0.98,
+        "agent.gradient_steps": 2,
     }
 
 

@@ -54,9 +54,12 @@ class GoalRules:
 
     def terminations(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         """None are owed to a goal if the environment does not say."""
-        if self._terminated is not None:
-            with contextlib.suppress(NotImplementedError):  # as GoalEnv's own is
+        try:
+            if self._terminated is not None:
                 return self._of_each(self._terminated, achieved, desired).astype(bool)
+        except RunError as error:
+            if not isinstance(error.__cause__, NotImplementedError):  # as that of the base class GoalEnv is
+                raise
         return np.zeros(len(achieved), bool)
 
     def _of_each(self, method: Any, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
@@ -68,8 +71,6 @@ class GoalRules:
             self._batched[method] = False
         try:
             return np.array([method(*pair, {}) for pair in zip(achieved, desired, strict=True)]).reshape(len(achieved))
-        except NotImplementedError:
-            raise
         except Exception as error:
             raise RunError(
                 f"the environment's {getattr(method, '__name__', method)} failed with {one_line(error)}; for "

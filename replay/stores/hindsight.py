@@ -91,7 +91,7 @@ class HindsightStore(TransitionStore):
             axis=0
         )
         self._unexplained += int(wrong.sum()) - int((~wrong & (paid != 0)).sum())
-        if self._unexplained > _EVIDENCE:
+        if self._unexplained > _EVIDENCE and wrong.any():
             raise RunError(
                 f"the environment paid {paid[wrong][0]:g} where its compute_reward gives {found[0][wrong][0]:g}; for "
                 "agent.hindsight the two must agree, so remove wrappers that change rewards or goals, or give them a "
