@@ -21,7 +21,7 @@ __all__ = ["DummyVecEnv", "VecEnv"]
 
 
 class VecEnv(EnvGroup):
-    """Steps a list of environments one after another, as the `DQN` and `PPO` objects take them.
+    """Steps a list of environments one after another, as objects such as `DQN` take them.
 
     Args:
         envs: instances, of Gymnasium's API or the four-value one.

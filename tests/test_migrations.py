@@ -75,3 +75,10 @@ def test_a_saved_object_still_flattens_its_nested_image_and_ignores_masks():
     assert (model.force_mlp, model.action_masks, model.clip_rewards) == (True, False, False)
     observations = {"x": np.ones((1, 4), np.float32), "frame": np.ones((1, 36, 36, 1), np.uint8)}
     assert model(observations)[1] == pytest.approx([3.8752625])  # as that release gave it
+
+
+def test_a_run_of_a_users_own_sac_is_not_taken_for_the_packaged_one(tmp_path):
+    stored = json.loads((FIXTURES / "v1" / "dqn" / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(stored | {"algorithm": "sac", "agent": {"tau": 0.005}}))
+    with pytest.raises(InputError, match="your own algorithm sac; pass its Python config file"):
+        load_config("config.json")

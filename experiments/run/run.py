@@ -110,7 +110,9 @@ class Run:
             start_from_policy(config, None, self.learner)
             return None
         if "run" not in saved:
-            raise InputError(f"{directory.path} holds a checkpoint of AwrTrainer, DQN or PPO; choose another workdir")
+            raise InputError(
+                f"{directory.path} holds a checkpoint of AwrTrainer or another object; choose another workdir"
+            )
         self._setup.identity.require_same_dataset(directory, saved)
         self.learner.load_state_dict(saved)
         self.state = RunState(**saved["run"])

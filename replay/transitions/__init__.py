@@ -1,4 +1,4 @@
-"""DQN's replay on the host: a ring of steps, and samplers of its rows and of n-step windows."""
+"""Off-policy replay on the host: a ring of steps, and samplers of its rows and of n-step windows."""
 
 from .ring import ReplayBuffer
 from .samplers import PriorSampler, UniformSampler

@@ -18,6 +18,8 @@ RUNS = {
     "awr with box actions": ("awr", {"env": "Pendulum-v1", "max_episode_steps": 70}),
     "dqn": ("dqn", {"max_episode_steps": 15}),
     "dqn with priorities": ("dqn", {"agent.prioritized": True, "agent.dueling": True, "agent.gradient_steps": 2}),
+    "sac with bins": ("sac", {"agent.critic_bins": 9}),
+    "td3 with priorities": ("td3", {"agent.prioritized": True}),
 }
 
 

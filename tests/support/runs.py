@@ -41,6 +41,19 @@ SMALL = {
         "agent.hidden_sizes": "8",
     },
 }
+SMALL["sac"] = SMALL["td3"] = {
+    **COMMON,
+    "env": "Pendulum-v1",
+    "max_episode_steps": 15,
+    "agent.rollout_steps": 2,
+    "agent.gradient_steps": 3,
+    "agent.buffer_size": 500,
+    "agent.warmup_steps": 150,
+    "agent.batch_size": 16,
+    "agent.log_every": 100,
+    "agent.hidden_sizes": "8",
+    "agent.critic_hidden_sizes": "16",
+}
 
 
 WALK = {"env": "", "env_fn": "support.pure_envs:walk"}
@@ -68,7 +81,7 @@ def rows(workdir):
 def learner_bits(workdir):
     """Every byte of the parameters, optimisers, normalisers and key in the latest checkpoint."""
     arrays = split_tree(Checkpoints(workdir).load("latest")["learner"])[1]
-    assert any("params" in name for name in arrays)
+    assert any("params" in name or "critics" in name for name in arrays)
     return {name: array.tobytes() for name, array in arrays.items()}
 
 

@@ -33,7 +33,7 @@ OWN = {
 }
 
 
-@pytest.mark.parametrize(("algorithm", "env"), [("ppo", {}), ("awr", WALK), ("dqn", {})])
+@pytest.mark.parametrize(("algorithm", "env"), [("ppo", {}), ("awr", WALK), ("dqn", {}), ("sac", {}), ("td3", WALK)])
 def test_every_part_at_once_has_its_effect_and_resumes_exactly(algorithm, env):
     critic = {} if algorithm == "dqn" else {"agent.critic_hidden_sizes": (5, 3)}
     config = small_config(algorithm, OWN | env | critic)
@@ -46,7 +46,7 @@ def test_every_part_at_once_has_its_effect_and_resumes_exactly(algorithm, env):
     assert (last["extra/width"], last["extra/rows"]) == (8, config.agent.batch_size)
     assert "scale" in load_policy("whole").params["network"][0]
     shapes = [array.shape for name, array in Checkpoints("whole").load("latest")["learner"].items() if "critic" in name]
-    assert ((5, 3) in shapes) == bool(critic)
+    assert ((5, 3) in shapes) == bool(critic)  # a user's optimiser keeps each array apart
 
 
 def test_a_weight_of_zero_changes_nothing_and_the_weight_can_be_swept_in_one_vmap():

@@ -16,7 +16,7 @@ __all__ = ["Report"]
 
 @dataclasses.dataclass
 class Report:
-    """What a callback is given after each row of metrics: an update, or in DQN several.
+    """What a callback is given after each row of metrics: an update, or with a replay buffer several.
 
     Attributes:
         step: the environment steps so far.

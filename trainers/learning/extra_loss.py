@@ -19,7 +19,7 @@ class Activations(NamedTuple):
         hidden: `[B, width]`, the last hidden layer of the actor, or of DQN's network.
         outputs: `[B, size]`, its logits, means or action values.
         critic_hidden: `[B, width]`, the critic's last hidden layer. None in DQN.
-        values: `[B]`, the critic's outputs, in the units of the minibatch's `targets`. None in DQN.
+        values: `[B]`, the critic's outputs, in the units that it learns in. None in DQN.
         of: a function from other observations `[B, ...]` to their `Activations`.
     """
 

@@ -55,7 +55,7 @@ class TwinCriticsConfig(ReplayConfig):
     critic_layer_norm: bool = setting(True, "Normalise each of their hidden layers before its activation.")
     actor_period: int = setting(2, "Gradient steps for each of the actor and the targets.", least=1, most=2**20)
     critic_bins: int | None = setting(
-        33, "Returns whose chances a critic gives; None for one value.", least=3, most=255
+        None, "Returns whose chances a critic gives; None for one value.", least=3, most=255
     )
 
     @property

@@ -1,1 +1,1 @@
-"""`AwrTrainer`, `DQN` and `PPO`: stateful objects with the interfaces of other libraries."""
+"""`AwrTrainer`, `DQN`, `PPO`, `SAC` and `TD3`: stateful objects with the interfaces of other libraries."""

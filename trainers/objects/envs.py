@@ -1,4 +1,4 @@
-"""The environments of a `DQN` or `PPO` object: what it accepts, and a `VecEnv` as a collector's `Envs`."""
+"""The environments of a `Model`: what it accepts, and a `VecEnv` as a collector's `Envs`."""
 
 from collections.abc import Sequence
 from typing import Any

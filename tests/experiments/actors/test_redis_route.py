@@ -54,6 +54,24 @@ def test_each_algorithm_learns_from_actors_that_join(url, join, algorithm, stale
         db.latest_rollout()
 
 
+@pytest.mark.parametrize("algorithm", ["sac", "td3"])
+def test_continuous_control_learns_from_actors_too(url, join, algorithm):
+    actor, settings = join(trust=True), {"env": "", "env_kwargs.continuous": True, "agent.critic_hidden_sizes": 32}
+    settings |= {"agent.multi_step": 1, "agent.hidden_sizes": 16, "agent.batch_size": 32}
+    result = train(small_config(algorithm, CUE | settings), "run", redis_url=url)
+    assert result.summary["eval_return"] > 3.5
+    assert actor.result() >= result.summary["steps"]
+
+
+def test_hindsight_relabels_what_actors_send(url, join):
+    maze = {"env": "gymnasium_robotics:PointMaze_UMaze-v3", "agent.hindsight": True, "total_steps": 600}
+    actor = join(trust=True)
+    train(small_config("td3", maze), "run", redis_url=url)
+    assert set(column("run", "train/return")) == {0}
+    assert column("run", "train/mean_q")[-1] > 1
+    assert actor.result() >= 600
+
+
 def test_a_killed_learner_resumes_and_its_actor_goes_on(url, join):
     actor, settings = join(), {"total_steps": 6000, "checkpoint_every": 400}
     flags = [*small_flags("awr", settings), "--workdir=run", f"--redis_url={url}"]
