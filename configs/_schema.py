@@ -185,7 +185,7 @@ def require_consistent(config: Config) -> None:
     if config.offline_updates:
         raise InputError(f"offline_updates={config.offline_updates} needs logged episodes; add --config.dataset=FILE")
     if name := config.agent.needs_dataset:
-        raise InputError(f"agent.{name} needs logged episodes; add --config.dataset=FILE, or switch it off")
+        raise InputError(f"{name} needs logged episodes; add --config.dataset=FILE")
 
 
 def references(config: Config) -> dict[str, Reference]:

@@ -43,7 +43,7 @@ def sac_halfcheetah() -> Overrides:
             "agent.learning_rate": 1.5e-3,
             "agent.alpha": 1.0,
             "agent.critic_bins": 33,
-            "agent.critic_layer_norm": False,
+            "agent.pessimistic": False,
         }
     )
 
@@ -60,10 +60,8 @@ def sac_humanoid() -> Overrides:
         | _WIDER
         | {
             "env": "Humanoid-v5",
-            "agent.gradient_steps": 3,
-            "agent.multi_step": 5,
-            "agent.learning_rate": 1e-3,
-            "agent.entropy_per_action": -0.5,
+            "agent.learning_rate": 7e-4,
+            "agent.entropy_per_action": 0,
         }
     )
 
@@ -108,4 +106,4 @@ def sac_pointmaze() -> Overrides:
 
 def sac_walker2d() -> Overrides:
     """SAC on Walker2d-v5; needs the mujoco extra."""
-    return MUJOCO | {"env": "Walker2d-v5", "agent.alpha": 1.0}
+    return MUJOCO | {"env": "Walker2d-v5", "agent.alpha": 1.0, "agent.critic_bins": 33}

@@ -18,7 +18,7 @@ def td3_halfcheetah() -> Overrides:
         "agent.gradient_steps": 3,
         "agent.action_std": 0.2,
         "agent.critic_bins": 33,
-        "agent.critic_layer_norm": False,
+        "agent.pessimistic": False,
     }
 
 

@@ -25,6 +25,7 @@ from ..utils.trees import Tree
 from .batch import PathBatch
 from .storage.ring import ring_distance, ring_slots
 from .trajectory import Path
+from .windows import Starts, Windows, checked_sizes, windows_from
 
 __all__ = [
     "DeviceBuffer",
@@ -38,6 +39,7 @@ __all__ = [
     "paths",
     "sample_paths",
     "sample_steps",
+    "sample_windows",
     "to_batch",
 ]
 
@@ -298,6 +300,33 @@ def sample_paths(buffer: DeviceBuffer, key: Array, count: int) -> PathBatch:
     offsets = jnp.arange(buffer.max_path_steps)[None]
     real = (offsets < sizes - 1) & can_sample(buffer)
     return _read(buffer, lanes[:, None], (starts + offsets) % buffer.lane_size, real).as_batch()
+
+
+def sample_windows(buffer: DeviceBuffer, key: Array, count: int, length: int, *, back: bool = True) -> Windows:
+    """Draws runs of consecutive steps. Each starts at any step of a finished path, and stops at that path's end.
+
+    Args:
+        buffer: the buffer.
+        key: a JAX random key.
+        count, length: how many, and to which length each is padded; static under `jit`.
+        back: put the padding after the steps; False puts it before. Static too.
+
+    Returns:
+        `Windows` of arrays `[count, length, ...]`, whose mask is 0 until `can_sample`.
+    """
+    count, length = checked_sizes(count, length)
+    lanes, ranks = (column[:, None] for column in _draw(buffer.num_steps, key, count))
+    span = jnp.arange(buffer.max_path_steps, dtype=jnp.int32)[None]
+    later, earlier = (_slots_of_steps(buffer, lanes, near) for near in (ranks + span, ranks - span - 1))
+    ends = buffer.ends[lanes, later]
+    left = ((ends != 0).argmax(axis=1) + 1) * can_sample(buffer)
+    starts = Starts(
+        timestep=((buffer.ends[lanes, earlier] != 0) | (span >= ranks)).argmax(axis=1),
+        left=left,
+        return_to_go=jnp.where(span < left[:, None], buffer.rewards[lanes, later], 0).sum(axis=1),
+        terminated=((span == left[:, None] - 1) & (ends == TERMINATED)).any(axis=1),
+    )
+    return windows_from(starts, lambda offsets: _read(buffer, lanes, later[:, :1] + offsets, True)[:3], length, back)
 
 
 def to_batch(buffer: DeviceBuffer, length: int | None = None, newest: Array = 0) -> PathBatch:

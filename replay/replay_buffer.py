@@ -16,6 +16,7 @@ from .storage.arrays import allocate, as_rows, conform, take_rows
 from .storage.ring import ring_distance, ring_slots, ring_write
 from .storage.summaries import Summarized, episode_facts, span_sums, storage_facts
 from .trajectory import Path, Trajectory
+from .windows import Starts, Windows, checked_sizes, windows_from
 
 __all__ = ["ReplayBuffer"]
 
@@ -32,7 +33,7 @@ class ReplayBuffer(Summarized):
 
     Args:
         buffer_size: the number of slots.
-        seed: a number or a NumPy generator, for `sample`.
+        seed: a number or a NumPy generator, for `sample` and `sample_windows`.
 
     Attributes:
         buffer_head: the next slot to write.
@@ -336,6 +337,29 @@ class ReplayBuffer(Summarized):
             slots[redraw] = drawn = (self.buffer_tail + offsets) % self.buffer_size
             redraw = redraw[self.is_path_end(drawn) & filter_end]
         return slots
+
+    def sample_windows(self, count: int, length: int, *, back: bool = True) -> Windows:
+        """Draws runs of consecutive steps. Each starts at any step with equal chance, and stops at its path's end.
+
+        Args:
+            count: how many.
+            length: to which each is padded.
+            back: put the padding after the steps; False puts it before.
+
+        Returns:
+            `Windows` of arrays `[count, length, ...]`.
+        """
+        count, length = checked_sizes(count, length)
+        slots, size = self.sample(count), self.buffer_size
+        left = ring_distance(slots, self.get_path_end(slots), size)
+        ahead, stops = self.get_all(self.REWARDS_KEY).take(span_indices(slots, left), mode="wrap"), np.cumsum(left)
+        timesteps, to_go = ring_distance(self.get_path_start(slots), slots, size), span_sums(ahead, stops - left, stops)
+
+        def read(offsets: np.ndarray) -> Any:
+            keys = self.OBSERVATIONS_KEY, self.ACTIONS_KEY, self.REWARDS_KEY
+            return tuple(self.get(key, (slots[:, None] + offsets) % size) for key in keys)
+
+        return windows_from(Starts(timesteps, left, to_go, self.check_terminal_flag(slots, 1)), read, length, back)
 
     def _unrolled(self) -> np.ndarray:
         return ring_slots(max(self.buffer_tail, 0), self.get_current_size(), self.buffer_size)

@@ -31,8 +31,16 @@ class TimeStep(NamedTuple):
     truncated: bool = False
 
 
-class Path(NamedTuple):
-    """An episode of T steps, as arrays.
+class _PathFields(NamedTuple):
+    observations: Tree
+    actions: Tree
+    rewards: np.ndarray
+    terminated: bool = False
+    logps: np.ndarray | None = None
+
+
+class Path(_PathFields):
+    """An episode of T steps, as arrays. `len(path)` is T, and `path[5:25]` is the path of those steps.
 
     Attributes:
         observations: a tree of arrays `[T + 1, ...]`, with the final observation.
@@ -40,13 +48,37 @@ class Path(NamedTuple):
         rewards: `[T]`, each earned by the action in the same row.
         terminated: whether the last observation is a terminal state; if not, the path was cut short.
         logps: `[T, ...]`, the actions' log-probabilities, or None.
+
+    Examples:
+        >>> path = Path(np.arange(4), actions=np.zeros(3), rewards=np.ones(3), terminated=True)
+        >>> len(path), path[:2].observations.tolist(), path[:2].terminated, path[1:].terminated
+        (3, [0, 1, 2], False, True)
     """
 
-    observations: Tree
-    actions: Tree
-    rewards: np.ndarray
-    terminated: bool = False
-    logps: np.ndarray | None = None
+    __slots__ = ()
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, steps: Any) -> "Path":
+        if not isinstance(steps, slice) or steps.step not in (None, 1) or np.ndim(self.rewards) != 1:
+            raise TypeError(
+                f"one path takes a slice of consecutive steps, such as path[5:25], and not {steps!r}; for anything "
+                "else, index a field, as in path.rewards[5]"
+            )
+        start, stop, _ = steps.indices(len(self))
+        stop = max(start, stop)
+        actions, rewards, logps = tree_take((self.actions, self.rewards, self.logps), slice(start, stop))
+        observations = tree_take(self.observations, slice(start, stop + 1))
+        return Path(observations, actions, rewards, bool(self.terminated) and stop == len(self), logps)
+
+    @classmethod
+    def _make(cls, iterable: Iterable[Any]) -> "Path":
+        """A named tuple's own would take `len` for the number of fields."""
+        return cls(*iterable)
 
 
 class Trajectory:

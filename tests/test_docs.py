@@ -41,7 +41,7 @@ def test_links_lead_somewhere():
     assert [link for page, link in links if not (page.parent / link).exists()] == []
 
 
-@pytest.mark.parametrize("algorithm", ["awr", "ppo", "dqn", "sac", "td3"])
+@pytest.mark.parametrize("algorithm", ["awr", "ppo", "dqn", "sac", "td3", "iql", "td3bc"])
 def test_every_config_key_is_documented(algorithm):
     config = load_config(algorithm)
     for settings, page in ((config, "configs.md"), (config.agent, "algorithms.md")):

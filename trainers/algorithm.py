@@ -95,8 +95,8 @@ class Algorithm:
         store = self.store(site.num_envs, site.time_limit)
         if site.logged and not store.takes_dataset:
             raise InputError(
-                f"{site.config.algorithm.upper()} cannot learn from a dataset; use --config=awr_offline, whose run can "
-                "then start one of PPO through --config.init_from"
+                f"{site.config.algorithm.upper()} cannot learn from a dataset; use --config=iql_offline or "
+                "awr_offline, whose run can then start one of PPO through --config.init_from"
             )
         return store
 
@@ -134,7 +134,7 @@ class AgentConfig(Settings, abc.ABC):
 
     @property
     def needs_dataset(self) -> str | None:
-        """A setting that is on, and that means nothing without offline updates."""
+        """The name of the algorithm, or of a setting that is on, if that means nothing without logged episodes."""
         return None
 
     def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:

@@ -22,7 +22,7 @@ from .learning.config import MAX_COUNT
 from .learning.minibatches import ceil_divide, next_seeds, require_same_shape
 from .learning.normalizers import Normalizer, add_rewards, in_units_of, init_reward_moments, reward_scale
 from .learning.optimizer import Metrics, Optimizer, OptimizerName, UserOptimizer, descend
-from .policies.distributions import RULED_OUT
+from .learning.regression import regression_loss
 from .policies.features import Scaling
 from .policies.networks import Activation
 
@@ -78,7 +78,7 @@ class AwrConfig(ActorCriticConfig):
 
     @property
     def needs_dataset(self) -> str | None:
-        return "behavior_cloning" if self.behavior_cloning else None
+        return "agent.behavior_cloning" if self.behavior_cloning else None
 
     def check(self) -> None:
         super().check()
@@ -155,20 +155,17 @@ def critic_loss(values: Array, targets: Array) -> tuple[Array, Metrics]:
 def actor_loss(
     model: ActorCritic, config: AwrConfig, actor: Tree, inputs: Array, actions: Array, weights: Array
 ) -> tuple[Array, Metrics]:
-    """The weighted negative log-likelihood of B actions, less the entropy bonus, plus the penalties."""
-    outputs, log_std, distribution = model.outputs(actor, inputs), model.log_std(actor), model.distribution
-    log_probs = distribution.log_prob(outputs, log_std, actions)
-    require_same_shape(log_probs, weights)
-    entropy = distribution.entropy(outputs, log_std)
-    if model.policy.masked:
-        outputs = jnp.where(outputs > RULED_OUT, outputs, 0)
-    loss = (
-        -config.actor_loss_weight * (weights * log_probs).mean()
-        - config.entropy_bonus * entropy
-        + config.action_bound_weight * distribution.bound_loss(outputs)
-        + config.action_l2_weight * 0.5 * (outputs**2).sum(-1).mean()
+    return regression_loss(
+        model.distribution,
+        model.outputs(actor, inputs),
+        model.log_std(actor),
+        actions,
+        weights,
+        bound_weight=config.action_bound_weight,
+        scale=config.actor_loss_weight,
+        entropy_bonus=config.entropy_bonus,
+        l2_weight=config.action_l2_weight,
     )
-    return loss, {"loss/actor": loss, "train/entropy": entropy}
 
 
 def sample_weights(config: AwrConfig, advantages: Array, mask: Array, offline: Array = False) -> tuple[Array, Metrics]:

@@ -1,7 +1,6 @@
 """Soft actor-critic (Haarnoja et al., 2018, arXiv:1812.05905) as pure functions."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
@@ -14,7 +13,7 @@ from ..utils.settings import setting
 from ..utils.trees import Tree
 from .algorithm import Algorithm, Progress, Update
 from .learning.optimizer import Metrics
-from .learning.twin_critics import TwinCritics, TwinCriticsConfig, TwinState
+from .learning.twin_critics import Judge, TwinCritics, TwinCriticsConfig, TwinState
 
 __all__ = ["SacConfig"]
 
@@ -57,7 +56,7 @@ class SacConfig(TwinCriticsConfig):
         Raises:
             InputError: the actions are not numbers within finite bounds.
         """
-        return TwinCritics(self, spaces, greedy=False).algorithm(self, init, update)
+        return TwinCritics(self, spaces).algorithm(self, init, update)
 
 
 class Temperature(NamedTuple):
@@ -85,9 +84,9 @@ def update(
     next_actions, next_log_probs = draw(model.outputs(state.actor, lesson.next_inputs), lesson.noise[0])
     fitted = model.fit_critics(state, lesson, next_actions, bonus=-alpha * next_log_probs)
 
-    def objective(outputs: Array, values_of: Callable[[Array], list[Array]]) -> tuple[Array, Metrics]:
+    def objective(outputs: Array, _: None, judge: Judge) -> tuple[Array, Metrics]:
         actions, log_probs = draw(outputs, lesson.noise[1])
-        return (alpha * log_probs - jnp.minimum(*values_of(actions))).mean(), {"entropy": -log_probs.mean()}
+        return (alpha * log_probs - model.combined(config, judge(actions))).mean(), {"entropy": -log_probs.mean()}
 
     def improve(state: TwinState) -> TwinState:
         state, metrics = model.fit_actor(state, lesson, objective)

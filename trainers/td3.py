@@ -1,7 +1,6 @@
 """Twin delayed deterministic policy gradients (Fujimoto et al., 2018, arXiv:1802.09477) as pure functions."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ from ..utils.settings import setting
 from .algorithm import Algorithm, Progress, Update
 from .learning.optimizer import Metrics
 from .learning.q_learning import updated_target
-from .learning.twin_critics import TwinCritics, TwinCriticsConfig, TwinState
+from .learning.twin_critics import Judge, TwinCritics, TwinCriticsConfig, TwinState
 from .policies.policy import PolicyParams
 
 __all__ = ["Td3Config"]
@@ -44,6 +43,14 @@ class Td3Config(TwinCriticsConfig):
     action_std: float = setting(0.1, "The noise that explores.", traced=True, above=0)
     target_noise: float = setting(0.2, "The noise on the action that the target critics value.", traced=True, least=0)
     target_noise_clip: float = setting(0.5, "That noise is clipped to this size.", traced=True, least=0)
+
+    def actor_loss(self, values: Array, actions: Array, batch: TransitionBatch) -> Array:
+        """Of the actor's `actions [B, numbers]`, which the first critic gives `values [B]`."""
+        return -values.mean()
+
+    def next_bonus(self, next_actions: Array, batch: TransitionBatch) -> Array:
+        """What a target adds to the value of `next_actions`."""
+        return 0.0
 
     def build(self, spaces: Spaces) -> Algorithm:
         """Makes the algorithm for an environment.
@@ -94,12 +101,14 @@ def update(
     next_actions = jnp.tanh(model.outputs(state.own.target_actor, lesson.next_inputs))
     next_actions = smoothed(next_actions, config.target_noise * lesson.noise[0], config.target_noise_clip)
 
-    def objective(outputs: Array, values_of: Callable[[Array], list[Array]]) -> tuple[Array, Metrics]:
-        return -values_of(jnp.tanh(outputs))[0].mean(), {}
+    def objective(outputs: Array, _: None, judge: Judge) -> tuple[Array, Metrics]:
+        actions = jnp.tanh(outputs)
+        return config.actor_loss(judge(actions)[0], actions, batch), {}
 
     def improve(state: TwinState) -> TwinState:
         state, _ = model.fit_actor(state, lesson, objective)
         target_actor = updated_target(state.own.target_actor, state.actor, config.tau, 1)
         return state._replace(own=Td3Parts(target_actor, _log_std(model, config)))
 
-    return model.finish(model.fit_critics(state, lesson, next_actions), lesson, improve)
+    fitted = model.fit_critics(state, lesson, next_actions, config.next_bonus(next_actions, batch))
+    return model.finish(fitted, lesson, improve)

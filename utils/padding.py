@@ -8,7 +8,7 @@ import numpy as np
 
 from .arrays import Array, is_traced, namespace
 from .masked import masked_mean, masked_standardize
-from .trees import Tree, tree_leaves, tree_map, tree_stack
+from .trees import Tree, tree_children, tree_leaves, tree_map, tree_stack
 
 __all__ = ["masked_mean", "masked_standardize", "pad_array_to_length", "pad_paths", "padding_length", "unpad"]
 
@@ -81,7 +81,7 @@ def pad_paths(
     boundary: int | None = None,
     power_of_two: bool = False,
     back: bool = True,
-    fill_value: float = 0,
+    fill_value: Tree = 0,
 ) -> tuple[Tree, Array]:
     """Pads B paths to one length T, keeping their nesting and dtypes.
 
@@ -93,7 +93,8 @@ def pad_paths(
         boundary: round T up to a multiple of this.
         power_of_two: round T up to a power of two, so that `jit` meets few shapes.
         back: put the padding after the data; False puts it before.
-        fill_value: what the padding holds. Boolean leaves are padded with False unless this is True.
+        fill_value: what the padding holds: one number, or a dict with one for each field, and 0 for those left out.
+            Boolean leaves are padded with False unless theirs is True.
 
     Returns:
         The padded tree, with leaves `[B, T, ...]`, and a float32 mask `[B, T]` that is 1 on data.
@@ -117,7 +118,8 @@ def pad_paths(
         if power_of_two:
             length = 1 << max(longest - 1, 0).bit_length()
     mask = length_mask(lengths, length, back)
-    padded = tree_map(lambda *leaves: _pad_leaf(leaves, lengths, length, back, fill_value), *trees)
+    fills = iter(_fill_values(trees[0], fill_value))
+    padded = tree_map(lambda *leaves: _pad_leaf(leaves, lengths, length, back, next(fills)), *trees)
     return padded, namespace(*tree_leaves(padded)).asarray(mask)
 
 
@@ -177,6 +179,20 @@ def _path_length(path: Tree, index: int) -> int:
     if lengths[-1] > lengths[0] + 1:
         raise ValueError(f"the arrays of path {index} have lengths {lengths}; they may differ by one at most")
     return lengths[0]
+
+
+def _fill_values(tree: Tree, given: Tree) -> list[Any]:
+    """One for each leaf."""
+    children, wanted = tree_children(tree), tree_children(given)
+    if wanted is None and not np.ndim(given) and given is not None:
+        return [given] * len(tree_leaves(tree))
+    if not wanted or children is None:
+        raise ValueError(f"fill_value {given!r} does not fit; give a number, or a dict with one for each field")
+    if hasattr(tree, "_fields") and isinstance(given, Mapping):
+        children = tree._asdict()
+    if unknown := [key for key in wanted if key not in children]:
+        raise ValueError(f"fill_value names {unknown[0]!r}, but the fields there are {list(children)}; use those")
+    return [fill for key, child in children.items() for fill in _fill_values(child, wanted.get(key, 0))]
 
 
 def _fill_for(dtype: np.dtype, fill_value: float) -> Any:

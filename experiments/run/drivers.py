@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
+import jax
+
 from ...configs import Config
 from ...envs.base import Envs, PlaceholderEnvs
 from ...envs.compiled.pure import CompiledEnv
@@ -18,21 +20,24 @@ from ...envs.make import clips_rewards, same_instance
 from ...envs.monitoring.log_use import NO_LOGS, LogUse
 from ...replay.collectors.base import Collector
 from ...replay.collectors.dataset import LoggedPaths
-from ...replay.stores.base import Site
-from ...trainers.algorithm import Algorithm
+from ...replay.stores.base import OfflineDraws, Site
+from ...trainers.algorithm import AgentConfig, Algorithm, as_arrays
 from ...trainers.drivers.compilation import choose_devices, deterministic, device_for_host
 from ...trainers.drivers.compilation_cache import enable_compilation_cache
 from ...trainers.drivers.compiled.driver import CompiledDriver, CompiledPrograms
 from ...trainers.drivers.compiled.evaluation import CompiledEvaluator
-from ...trainers.drivers.compiled.placement import Placement
 from ...trainers.drivers.compiled.training import CompiledTraining
 from ...trainers.drivers.host.driver import HostDriver, local_collector, site_of
 from ...trainers.drivers.host.learner import HostLearner
 from ...trainers.drivers.host.programs import Programs
+from ...trainers.drivers.offline import OfflineDriver, OfflineProgram
+from ...trainers.drivers.placement import Placement
 from ...trainers.drivers.protocol import Driver
 from ...trainers.drivers.warm_start import require_can_start
 from ...trainers.policies.trained_policy import TrainedPolicy
 from ...utils.errors import InputError
+from ...utils.pytrees import tree_bytes
+from ...utils.seeding import BLANK_KEY
 from ...utils.system.progress import say
 from ..actors.routes import Routes
 from .environments import ConfiguredEnvs, on_host, require_playable
@@ -42,9 +47,12 @@ from .inputs import read_dataset, starting_policy
 
 ONE_INSTANCE = "set eval_on_train_env=true to evaluate on training's instance, or eval_episodes=0 for no evaluation"
 
+# For its activations and its own host environments, of which each run in a `vmap` has a set.
+_OFFLINE_RUN_BYTES = 1 << 28
+
 
 class Needs(NamedTuple):
-    """The device setting that a run ends up with and, if its environment is compiled, the memory that it takes."""
+    """The device setting that a run ends up with and, if all its training is compiled, the memory that it takes."""
 
     device: str
     bytes_per_run: int | None
@@ -88,6 +96,7 @@ class Drivers:
         self._logged: LoggedPaths | None = None
         self._compiled_programs: CompiledPrograms | None = None
         self._compiled_evaluator: CompiledEvaluator | None = None
+        self._offline_program: OfflineProgram | None = None
         if config.eval_on_train_env and self._has_actors:
             raise InputError("with actors this process has no training environment; set eval_on_train_env=false")
 
@@ -104,6 +113,9 @@ class Drivers:
                 algorithm, site = config.agent.build(envs.spaces), self._site(config, envs)
                 algorithm.store_at(site).on_host(site)
                 needs = Needs(device_for_host(config.device, algorithm.policy), None)
+                if self._stays_on_device(self._offline_draws(algorithm, site)):
+                    state = jax.eval_shape(algorithm.init, as_arrays(config.agent), BLANK_KEY)
+                    needs = Needs(config.device, _OFFLINE_RUN_BYTES + 8 * tree_bytes(state))
         if config.init_from:
             with starting_policy(config.init_from) as policy:
                 require_can_start(config.agent, algorithm, policy)
@@ -115,14 +127,14 @@ class Drivers:
             pass
 
     def devices(self) -> list[Any]:
-        """Those that runs on a compiled environment can be spread over."""
+        """Those that compiled runs can be spread over."""
         return choose_devices(self._config.device)
 
     @contextlib.contextmanager
     def setup(
         self, configs: Sequence[Config], width: int = 1, resuming: bool = False, announce: bool = False
     ) -> Iterator[Setup]:
-        """One config for a host environment; for a compiled one, `width` for each device to be used.
+        """`width` configs for each device to be used, or just one unless `check` finds the training compiled.
 
         With `announce`, it says what the dataset holds.
         """
@@ -139,10 +151,13 @@ class Drivers:
             if announce and self._logged:
                 say(f"read {self._logged.dataset!r}")
             if envs is None:
+                assert self._training is not None
+                algorithm = self._training.algorithm
+                draws = self._offline_draws(algorithm, self._training.site)
                 driver, placement = self._compiled_driver(configs, width)
             else:
-                (config,), algorithm = configs, configs[0].agent.build(envs.spaces)
-                site = self._site(config, envs)
+                config, algorithm = configs[0], configs[0].agent.build(envs.spaces)
+                draws = self._offline_draws(algorithm, site := self._site(config, envs))
                 collector: Collector
                 if self._has_actors:
                     from ..actors.learner import running_actors
@@ -155,13 +170,29 @@ class Drivers:
                         envs = tracing = Tracing(envs)
                     collector = local = local_collector(algorithm, envs, site)
                     borrowing = local.interrupting_episodes if shared else borrowing
-                driver, placement = self._host_driver(config, algorithm, collector)
+                collectors = [collector]
+                for other in configs[1:]:
+                    own: Any = stack.enter_context(self._host_side(LogUse(other.run_name, resuming)))
+                    collectors.append(local_collector(algorithm, own, self._site(other, own)))
+                driver, placement = self._host_driver(configs, width, algorithm, collectors, draws)
+            if draws is not None:
+                if self._offline_program is None or self._offline_program.placement != placement:
+                    self._offline_program = OfflineProgram(configs[0].agent, algorithm, draws, placement)
+                driver = OfflineDriver(driver, self._offline_program, *_agents_and_seeds(configs))
             evaluator: Evaluator | None = None
             if isinstance(eval_envs, CompiledEnv):
                 evaluator = self._evaluator_for(eval_envs, driver.learners[0].policy, placement)
             elif eval_envs is not None:
                 evaluator = HostEvaluator(eval_envs, self._config.eval_episodes, borrowing)
             yield Setup(driver, evaluator, self.identity, lambda: (tracing and tracing.trace) or self.identity.trace)
+
+    def _offline_draws(self, algorithm: Algorithm, site: Site) -> OfflineDraws | None:
+        return algorithm.store_at(site).offline(site) if self._config.offline_updates else None
+
+    def _stays_on_device(self, draws: OfflineDraws | None) -> bool:
+        """Whether a run with host environments steps them only to evaluate, and may have others beside it."""
+        config = self._config
+        return draws is not None and not (config.total_steps or config.env_workers or config.eval_on_train_env)
 
     def _site(self, config: Config, envs: Envs) -> Site:
         site = site_of(config.agent, envs, config.seed, self._logged)
@@ -230,11 +261,22 @@ class Drivers:
                 require_same_wrappers(self._wrappers, wrapper_statistics(envs))
                 yield envs
 
-    def _host_driver(self, config: Config, algorithm: Algorithm, collector: Collector) -> tuple[Driver, Placement]:
-        started, collector.longest_episode = time.perf_counter(), self._logged.longest if self._logged else 0
-        self._host_programs = self._host_programs or Programs(config.agent, algorithm, collector.store, config.device)
-        learner = HostLearner(config.agent, self._host_programs, collector, config.seed)
-        return HostDriver(learner, started), Placement((self._host_programs.device,))
+    def _host_driver(
+        self,
+        configs: Sequence[Config],
+        width: int,
+        algorithm: Algorithm,
+        collectors: Sequence[Collector],
+        draws: OfflineDraws | None,
+    ) -> tuple[Driver, Placement]:
+        started, learners, config = time.perf_counter(), [], configs[0]
+        devices = self.devices()[: len(configs) // width] if (idle := self._stays_on_device(draws)) else []
+        programs = self._host_programs or Programs(config.agent, algorithm, collectors[0].store, config.device)
+        for config, collector in zip(configs, collectors, strict=True):
+            collector.longest_episode = self._logged.longest if self._logged else 0
+            learners.append(HostLearner(config.agent, programs, collector, config.seed, compile_now=not idle))
+        self._host_programs = programs
+        return HostDriver(learners, started), Placement(tuple(devices or [programs.device]), width)
 
     def _compiled_driver(self, configs: Sequence[Config], width: int) -> tuple[Driver, Placement]:
         assert self._training is not None
@@ -242,10 +284,13 @@ class Drivers:
         placement = Placement(tuple(self.devices()[: len(configs) // width]), width)
         if self._compiled_programs is None or self._compiled_programs.placement != placement:
             self._compiled_programs = CompiledPrograms(self._training, placement)
-        agents, seeds = [config.agent for config in configs], [config.seed for config in configs]
-        return CompiledDriver(self._compiled_programs, agents, seeds, started), placement
+        return CompiledDriver(self._compiled_programs, *_agents_and_seeds(configs), started), placement
 
     def _evaluator_for(self, env: CompiledEnv, like: TrainedPolicy, placement: Placement) -> CompiledEvaluator:
         if self._compiled_evaluator is None or self._compiled_evaluator.placement != placement:
             self._compiled_evaluator = CompiledEvaluator(env, like, self._config.eval_episodes, placement)
         return self._compiled_evaluator
+
+
+def _agents_and_seeds(configs: Sequence[Config]) -> tuple[list[AgentConfig], list[int]]:
+    return [config.agent for config in configs], [config.seed for config in configs]

@@ -1,15 +1,14 @@
-"""A dataset as a source of experience: its paths for each update, or its steps for a transition ring."""
+"""A dataset as a source of experience: its paths for each update, or its steps for batches of them."""
 
 import functools
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...utils.errors import InputError
 from ...utils.seeding import Stream, stream_generator
-from ...utils.trees import tree_map, tree_take
-from ..batch import PathBatch, PathSpans
+from ...utils.trees import tree_map
+from ..batch import PathSpans
 
 if TYPE_CHECKING:
     from ..datasets import Dataset
@@ -57,27 +56,12 @@ class LoggedPaths:
             chosen = chosen[: np.searchsorted(np.cumsum(steps[chosen] + 1), self.slots, side="right")]
         return self._spans.only(np.sort(chosen)), 0 if updates else int(steps[chosen].sum())
 
-    def slots_in(self, lanes: int) -> int:
-        """The length of `in_lanes`."""
+    @property
+    def for_sampling(self) -> PathSpans:
+        """Every path, for a store that draws single steps."""
         if self._keep_steps is not None:
             raise InputError(
-                f"dataset_keep_steps={self._keep_steps} is only for a path buffer; leave it out, since logged steps "
-                "leave a transition ring once agent.buffer_size new ones are in it"
+                f"dataset_keep_steps={self._keep_steps} is only for a path buffer; leave it out, and set "
+                "agent.dataset_share"
             )
-        return -(-self.dataset.num_steps // lanes)
-
-    def in_lanes(self, lanes: int, piece_steps: int) -> Iterator[PathBatch]:
-        """Every step, in pieces `[T, lanes]` of about `piece_steps`. The first few fill up the last lane too.
-
-        An episode that runs past the end of a lane is truncated there, and goes on in the next.
-        """
-        spans, length, piece = self._spans, self.slots_in(lanes), -(-piece_steps // lanes)
-        for start in range(0, length, piece):
-            slots = np.arange(start, min(start + piece, length))[:, None]
-            steps = (slots + length * np.arange(lanes)[None]) % self.dataset.num_steps
-            paths = np.searchsorted(spans.step_starts, steps, side="right") - 1
-            last = steps + 1 == spans.step_starts[paths] + spans.steps[paths]
-            terminated = last & spans.terminated[paths]
-            flags = np.ones(steps.shape, np.float32), terminated, (last | (slots == length - 1)) & ~terminated
-            before, after = (tree_take(spans.observations, steps + paths + shift) for shift in (0, 1))
-            yield PathBatch(before, spans.actions[steps], spans.rewards[steps], *flags, after)
+        return self._spans

@@ -71,7 +71,7 @@ class RemoteCollector(Collector):
 
     def _receive(self) -> None:
         paths, episodes = self._inbox.receive(self.steps, self._needed)
-        if not all(all_finite(path[:3]) for path in paths):
+        if not all(all_finite((path.observations, path.actions, path.rewards)) for path in paths):
             raise RunError(f"an actor sent a non-finite number (step {self.steps} of the run)")
         self._arrived += paths
         self._episodes += episodes

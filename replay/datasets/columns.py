@@ -28,6 +28,15 @@ class FileColumn:
         data = self.file.read((stop - start) * row_bytes(self))
         return np.frombuffer(data, self.dtype).reshape(stop - start, *self.shape[1:])
 
+    def append(self, rows: np.ndarray) -> None:
+        if rows.shape[1:] != self.shape[1:]:
+            raise InputError(f"rows of shape {rows.shape[1:]} follow rows of shape {self.shape[1:]}; make them agree")
+        if (wider := np.promote_types(self.dtype, rows.dtype)) != self.dtype:
+            rows, self.shape, self.dtype = np.concatenate([self[:], rows]), (0, *self.shape[1:]), wider
+        self.file.seek(self._offset + self.shape[0] * row_bytes(self))
+        self.file.write(rows.astype(self.dtype, copy=False).tobytes())
+        self.shape = (self.shape[0] + len(rows), *self.shape[1:])
+
 
 class GrowingColumn:
     """Takes rows whose number is not known beforehand. A bytearray grows in place, which a concatenation cannot."""

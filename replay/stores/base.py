@@ -62,6 +62,21 @@ class Store(Protocol):
 
     def compiled(self, site: Site, collector: CompiledCollector) -> "CompiledStore": ...
 
+    def offline(self, site: Site) -> "OfflineDraws | None":
+        """For a site with a dataset. With None, offline updates draw from the other forms."""
+
+
+class OfflineDraws(NamedTuple):
+    """`draw(config, data, seed, number) -> (batch, progress)` is pure, and gives the update of that number its batch.
+
+    `data` is a named tuple of arrays with `observations` and `rewards`. `latest` is as a host store's.
+    """
+
+    data: Any
+    draw: Callable[[Any, Any, Array, Array], tuple[Any, Progress]]
+    updates_per_row: int
+    latest: tuple[str, ...]
+
 
 class Moment(NamedTuple):
     """When a host store is sampled: after `updates` updates, in a row of metrics that began at step `row_start`."""
@@ -70,7 +85,6 @@ class Moment(NamedTuple):
     updates: int
     row_start: int = 0
     schedule_steps: int = 1
-    offline: bool = False
 
 
 class Draw(NamedTuple):
@@ -168,6 +182,7 @@ class Turn(NamedTuple):
         active: false in a run that idles beside others, whose state stays as it is.
         offline: whether to learn without taking a step.
         logged: what `logged_for_row` gave.
+        dataset: the store's, on the device.
         placement: knows of the runs that share a `vmap`, which must also share their loops' conditions.
     """
 
@@ -179,6 +194,7 @@ class Turn(NamedTuple):
     active: Array
     offline: Array
     logged: Tree
+    dataset: Tree
     placement: Any
 
 
@@ -193,25 +209,25 @@ class Learned(NamedTuple):
 
 
 class CompiledStore(abc.ABC):
-    """A store as pure functions of a buffer. `most_steps` bounds a row's steps, and `batch_steps` an update's."""
+    """A store as pure functions of a buffer. `most_steps` bounds a row's steps, and `batch_steps` an update's.
+
+    `dataset` goes to each device once, for all of its runs.
+    """
 
     most_steps: int
     batch_steps: int
+    dataset: Tree = None
 
-    def init(self, logged: Tree) -> Tree:
-        """The buffer, given what `logged_at_start` gave."""
+    def init(self) -> Tree:
+        """The buffer."""
         return None
 
     def end_paths(self, buffer: Tree) -> Tree:
         """Truncates the open episodes."""
         return buffer
 
-    def logged_at_start(self) -> Tree:
-        """What the host hands over of a dataset once."""
-        return None
-
     def logged_for_row(self, seed: int, now: Moment) -> Tree:
-        """What it hands over for each row. Unless that is None, a call makes only one."""
+        """What the host hands over of a dataset for each row. Unless that is None, a call makes only one."""
         return None
 
     @abc.abstractmethod

@@ -55,6 +55,9 @@ class Paths(NamedTuple):
     def compiled(self, site: Site, collector: CompiledCollector) -> "CompiledPaths":
         return CompiledPaths(self, site, collector)
 
+    def offline(self, site: Site) -> None:
+        return None
+
     def shape(self, slots: int, site: Site) -> tuple[int, int]:
         """Of a batch that fits `slots` states, and the logged ones."""
         limit = site.time_limit
@@ -159,7 +162,7 @@ class CompiledPaths(CompiledBatches):
         self._own_steps = paths.buffer_size if paths.keep else self.most_steps
         self.batch_steps = self._own_steps + (site.logged.slots if site.logged else 0)
 
-    def init(self, logged: Tree) -> Tree:
+    def init(self) -> Tree:
         site, sizes = self._site, {"lane_size": self._lane_size, "max_path_steps": self._limit}
         return device_buffer.init(
             site.spaces.blank_observations(), site.spaces.coding.blank(), lanes=site.num_envs, **sizes

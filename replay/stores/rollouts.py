@@ -28,6 +28,9 @@ class Rollouts(NamedTuple):
     def takes_dataset(self) -> bool:
         return False
 
+    def offline(self, site: Site) -> None:
+        return None
+
     def on_host(self, site: Site) -> HostStore:
         return RolloutStore(self.steps, site)
 

@@ -11,25 +11,26 @@ import numpy as np
 
 from ...utils.arrays import Array, on_accelerator
 from ...utils.errors import InputError
+from ...utils.hashing import mix
 from ...utils.metric_sums import MetricSums
 from ...utils.pytrees import tree_bytes, tree_where
 from ...utils.seeding import Stream, stream_generator
-from ...utils.trees import Tree, tree_copy, tree_take, tree_transpose
+from ...utils.trees import Tree, tree_copy, tree_take
 from .. import device_transitions
 from ..batch import PathBatch, example_step
 from ..collectors.compiled import CollectorState, CompiledCollector, Drawn, Lanes, key_after
 from ..collectors.step_stats import StepStats
-from ..device_buffer import Transitions
 from ..device_transitions import TransitionRing
 from ..storage.arrays import allocate
 from ..storage.n_step import TransitionBatch
+from ..storage.sampling import uniform_rows
 from ..trajectory import Path
 from ..transitions import PriorSampler, ReplayBuffer, UniformSampler
-from .base import CompiledStore, Draw, HostStore, Learned, Moment, Progress, Site, Turn
+from .base import CompiledStore, Draw, HostStore, Learned, Moment, OfflineDraws, Progress, Site, Turn
+from .logged_steps import LoggedSteps, Mixture
 
 _MOST_ROUNDS_PER_ROW = 1024  # the compiled form draws a whole row's noise ahead
 _BYTES_AHEAD, _MOST_ROUNDS_AHEAD = 1 << 18, 16
-_LOGGED_PIECE = 1 << 14  # steps, so that filling needs no second copy of a dataset
 
 
 class Sampling(NamedTuple):
@@ -53,14 +54,17 @@ class Replay:
     Attributes:
         steps: that every environment takes in a round.
         gradient_steps: the updates after each round.
-        buffer_size: in transitions. A dataset's come first, and have room of their own until new ones push them out.
+        buffer_size: in transitions.
         sampling: `(config, fraction) -> Sampling`. It may read traced settings; only beta may follow `fraction`.
-        warmup_steps: there is no update before this many steps, logged ones included.
+        warmup_steps: there is no update before this many steps.
         multi_step: the steps of a window.
         prioritized: rows are drawn by their last error, which the update returns as feedback `[batch_size]`.
         frame_stack: the frames of an observation, each of which is stored once.
         log_every: a row of metrics holds the means over about this many steps.
         latest: the metrics whose last value it holds instead.
+        dataset_share: with a dataset, the share of each online batch that is drawn from it, uniformly.
+        marks_logged: with a dataset, each update gets a `MarkedBatch`.
+        return_spread: rewards are scaled so that the dataset's best return is this far above its worst.
     """
 
     steps: int
@@ -74,42 +78,67 @@ class Replay:
     frame_stack: int = 1
     log_every: int = 1000
     latest: tuple[str, ...] = ()
+    dataset_share: float = 0.5
+    marks_logged: bool = False
+    return_spread: float | None = None
 
     takes_dataset = True
 
     def on_host(self, site: Site) -> "TransitionStore":
-        return self._filled(site, site.num_envs, idles=True)
+        return self._allocated(site, site.num_envs, idles=True)
 
     def for_actors(self, site: Site) -> "TransitionStore":
         """Whole paths lie end to end in one lane."""
-        return self._filled(site, 1, idles=False)
+        return self._allocated(site, 1, idles=False)
 
-    def _filled(self, site: Site, lanes: int, idles: bool) -> "TransitionStore":
-        store = self._for(site, lanes)._store(site, idles)
+    def _allocated(self, site: Site, lanes: int, idles: bool) -> "TransitionStore":
+        store = self._checked(lanes)._store(site, idles)
         store.buffer.allocate(tree_take(store.as_rows(allocate(example_step(site.spaces), 1, lanes)), 0))
-        for steps in site.logged.in_lanes(lanes, _LOGGED_PIECE) if site.logged else ():
-            store.add_steps(steps, None)
         return store
 
     def _store(self, site: Site, idles: bool) -> "TransitionStore":
         return TransitionStore(self, site, idles)
 
     def compiled(self, site: Site, collector: CompiledCollector) -> "CompiledTransitions":
-        return CompiledTransitions(self._for(site, site.num_envs), site, collector)
+        return CompiledTransitions(self._checked(site.num_envs), site, collector)
+
+    def offline(self, site: Site) -> OfflineDraws:
+        data, mixture = self.beside(site)
+        assert mixture is not None
+
+        def draw(config: Any, data: LoggedSteps, seed: Array, number: Array) -> tuple[Any, Progress]:
+            windows = data.windows(data.draw(seed, self.batch_size), self.multi_step, self.sampling(config, 0.0).gamma)
+            # Whatever counts steps goes on as if these were rounds.
+            new_steps = self.steps * site.num_envs * jnp.int32((number + 1) % self.gradient_steps == 0)
+            return mixture.finished(windows), Progress(new_steps, jnp.float32(0))
+
+        return OfflineDraws(data, draw, self.log_every, self.latest)
+
+    def beside(self, site: Site) -> tuple[Any, Mixture | None]:
+        """The site's `LoggedSteps`, and how they join the ring's."""
+        if site.logged is None:
+            return None, None
+        factor, logged = 1.0, min(round(self.dataset_share * self.batch_size), self.batch_size - 1)
+        if self.return_spread:
+            if not (spread := float(np.ptp(site.logged.dataset.returns))):
+                raise InputError(
+                    f"agent.return_spread={self.return_spread} needs returns that differ, and the dataset's are all "
+                    "alike; set it to None, and switch agent.normalize_returns on"
+                )
+            factor = self.return_spread / spread
+        mixture = Mixture(self.batch_size - logged, logged, self.marks_logged, factor)
+        return LoggedSteps.of(site.logged.for_sampling), mixture
 
     def rounds_per_row(self, num_envs: int) -> int:
         return min(-(-self.log_every // (self.steps * num_envs)), _MOST_ROUNDS_PER_ROW)
 
-    def _for(self, site: Site, lanes: int) -> "Replay":
-        """With the sizes that a dataset leads to. InputError if the ring is too small."""
+    def _checked(self, lanes: int) -> "Replay":
         if self.buffer_size < (least := lanes * max(self.steps, self.multi_step + self.frame_stack)):
             raise InputError(
                 f"agent.buffer_size={self.buffer_size} is too small for {lanes} environments with these rollout "
                 f"steps, n-step windows and frame stacks; raise it to at least {least}"
             )
-        logged = site.logged.slots_in(lanes) * lanes if site.logged else 0
-        warmup_steps = max(self.warmup_steps - logged, 0)
-        return dataclasses.replace(self, buffer_size=self.buffer_size + logged, warmup_steps=warmup_steps)
+        return self
 
 
 def as_batch(windows: Mapping[str, Tree]) -> TransitionBatch:
@@ -139,7 +168,8 @@ class TransitionStore(HostStore):
         if replay.prioritized:
             self.sampler = PriorSampler(self.buffer, float(replay.sampling(site.config, 0.0).alpha), generator)
         self.capacity, self.latest, self.wants_feedback = replay.buffer_size, replay.latest, replay.prioritized
-        self.previews = not replay.prioritized
+        self._logged, self._mixture = replay.beside(site)
+        self.previews = not (replay.prioritized or site.logged)
         self.longest_path, self.following, self._learned_step = site.time_limit, None, 0
         self.configure(replay, site)
 
@@ -151,7 +181,7 @@ class TransitionStore(HostStore):
         self.rounds_per_row = replay.rounds_per_row(site.num_envs)
         # Priorities change with every gradient step, so then each needs a call of its own.
         self._per_call = 1 if replay.prioritized else replay.gradient_steps
-        self._call_size = self._per_call * replay.batch_size
+        self._call_size = self._per_call * (self._mixture.own if self._mixture else replay.batch_size)
         self._rounds_ahead = min(max(_BYTES_AHEAD // tree_bytes(self.blank().batches), 1), _MOST_ROUNDS_AHEAD)
 
     def as_rows(self, steps: PathBatch) -> dict[str, Tree]:
@@ -189,16 +219,22 @@ class TransitionStore(HostStore):
         spaces, numbers = self._site.spaces, np.zeros(size := self._call_size, np.float32)
         observations, weights = spaces.blank_observations(size), numbers if self._replay.prioritized else None
         batch = TransitionBatch(observations, spaces.coding.blank(size), numbers, numbers, observations, weights)
-        return self._draw(batch, np.zeros(self._per_call), np.zeros(1))
+        return self._draw(self._mixed(batch, np.zeros), np.zeros(self._per_call), np.zeros(1))
+
+    def _mixed(self, own: TransitionBatch, fractions: Callable[[int], np.ndarray]) -> Any:
+        if self._mixture is None:
+            return own
+        rows = uniform_rows(fractions(self._per_call * self._mixture.logged), len(self._logged.rewards))
+        return self._mixture.joined(own, self._logged.windows(rows, self._replay.multi_step, self._gamma))
 
     def sample(self, now: Moment) -> Iterator[Draw]:
         replay, fraction = self._replay, now.step / now.schedule_steps
-        if now.step < replay.warmup_steps and not now.offline:
+        if now.step < replay.warmup_steps:
             return
-        new_steps = self.round_steps if now.offline else now.step - self._learned_step
+        new_steps = now.step - self._learned_step
         beta, self._learned_step = replay.sampling(self._site.config, fraction).beta, now.step
         for counted in _counted_last(new_steps, replay.gradient_steps).reshape(-1, self._per_call):
-            yield self._draw(self._batch(beta), counted, np.array([fraction]))
+            yield self._draw(self._mixed(self._batch(beta), self.sampler.fractions), counted, np.array([fraction]))
 
     def _batch(self, beta: float) -> TransitionBatch:
         steps = self._replay.multi_step
@@ -229,7 +265,7 @@ class TransitionStore(HostStore):
 
     def feedback(self, errors: np.ndarray) -> None:
         if isinstance(self.sampler, PriorSampler):
-            self.sampler.update(errors)
+            self.sampler.update(errors[: self._call_size])
 
     def first_samples(self, batches: Any) -> slice:
         return slice(self._replay.batch_size)
@@ -271,31 +307,24 @@ class CompiledTransitions(CompiledStore):
         self._first_learning = max(-(-replay.warmup_steps // self._round_steps), 1)  # rounds count from 1
         self._round_keys = collector.keys_for(replay.steps) + replay.gradient_steps
         self.most_steps, self.batch_steps = self._row_rounds * self._round_steps, replay.batch_size
+        self.dataset, self._mixture = replay.beside(site)
 
-    def logged_at_start(self) -> Transitions | None:
-        if (logged := self._site.logged) is None:
-            return None
-        (steps,) = logged.in_lanes(self._site.num_envs, self._replay.buffer_size)
-        return tree_transpose(Transitions(*steps[:3], *steps[4:]))
-
-    def init(self, logged: Transitions | None) -> Replayed:
+    def init(self) -> Replayed:
         site, replay = self._site, self._replay
         sizes = {"size": replay.buffer_size, "lanes": site.num_envs}
         examples = site.spaces.blank_observations(), site.spaces.coding.blank()
         ring = device_transitions.init(*examples, **sizes, prioritized=replay.prioritized)
-        return Replayed(ring if logged is None else device_transitions.add(ring, logged), jnp.int32(0))
+        return Replayed(ring, jnp.int32(0))
 
     def end_paths(self, buffer: Replayed) -> Replayed:
         return buffer._replace(ring=device_transitions.end_paths(buffer.ring))
 
     def run_row(self, turn: Turn, learner: Any, state: CollectorState) -> Learned:
-        (ring, before), replay, most, offline = state.buffer, self._replay, self._row_rounds, turn.offline
-        count = jnp.minimum(
-            most - before % most, -(-turn.wanted // jnp.where(offline, replay.gradient_steps, self._round_steps))
-        )
+        (ring, before), replay, most = state.buffer, self._replay, self._row_rounds
+        count = jnp.minimum(most - before % most, -(-turn.wanted // self._round_steps))
         keys = key_after(state.key, self._round_keys * jnp.arange(most, dtype=jnp.uint32))
         sample_keys, drawn = jax.vmap(lambda key: self._collector.draw(key, replay.steps, most))(keys)
-        batch = jax.eval_shape(functools.partial(self._sample, turn.config, 0.0), ring, state.key)[0]
+        batch = jax.eval_shape(functools.partial(self._sample, turn, 0.0), ring, state.key)[0]
         blank = turn.update.eval_shape(turn.config, learner, batch, Progress(np.int32(0), np.float32(0)))
         metrics = MetricSums(blank.metrics, replay.latest)
         # An accelerator runs a loop of known length without asking the host after every turn.
@@ -307,18 +336,16 @@ class CompiledTransitions(CompiledStore):
             own = jax.tree.map(
                 lambda leaf: jax.lax.dynamic_index_in_dim(leaf, index, keepdims=False), (drawn, sample_keys)
             )
-            carry = self._collect(turn, carry, own[0], fraction, active if offline is False else active & ~offline)
-            new_steps = jnp.where(offline | (number != self._first_learning), 1, number) * self._round_steps
-            learning = active & (offline | (number >= self._first_learning))
+            carry = self._collect(turn, carry, own[0], fraction, active)
+            new_steps = jnp.where(number != self._first_learning, 1, number) * self._round_steps
+            learning = active & (number >= self._first_learning)
             return self._learn(turn, metrics, carry, own[1], Progress(new_steps, fraction), learning)
 
         stats = self._collector.blank_stats(replay.steps, self._site.num_envs)
         rounds = most if fixed else turn.placement.most_of(count)
         carry = jax.lax.fori_loop(0, rounds, one_round, _Carry(learner, state.lanes, ring, stats, metrics.zeros))
-        after = before + jnp.where(offline, 0, count)
-        updates = replay.gradient_steps * jnp.where(
-            offline, count, jnp.clip(after + 1 - self._first_learning, 0, count)
-        )
+        after = before + count
+        updates = replay.gradient_steps * jnp.clip(after + 1 - self._first_learning, 0, count)
         buffer = Replayed(carry.ring, after - most * (after >= self._first_learning + most))
         state = CollectorState(carry.lanes, key_after(state.key, self._round_keys * jnp.uint32(count)), buffer)
         return Learned(carry.learner, state, carry.stats.total(), metrics.row(carry.sums, updates), updates)
@@ -330,9 +357,14 @@ class CompiledTransitions(CompiledStore):
         lanes, stats = tree_where(active, (lanes, carry.stats.plus(stats)), (carry.lanes, carry.stats))
         return carry._replace(lanes=lanes, ring=ring, stats=stats)
 
-    def _sample(self, config: Any, fraction: Array, ring: TransitionRing, key: Array) -> tuple[TransitionBatch, Array]:
-        replay, (gamma, _, beta) = self._replay, self._replay.sampling(config, fraction)
-        return device_transitions.sample(ring, key, replay.batch_size, steps=replay.multi_step, gamma=gamma, beta=beta)
+    def _sample(self, turn: Turn, fraction: Array, ring: TransitionRing, key: Array) -> tuple[Any, Array]:
+        replay, mixture, (gamma, _, beta) = self._replay, self._mixture, self._replay.sampling(turn.config, fraction)
+        count = mixture.own if mixture else replay.batch_size
+        batch, rows = device_transitions.sample(ring, key, count, steps=replay.multi_step, gamma=gamma, beta=beta)
+        if mixture is None:
+            return batch, rows
+        logged = turn.dataset.draw(mix(key[1], key[0]), mixture.logged)
+        return mixture.joined(batch, turn.dataset.windows(logged, replay.multi_step, gamma)), rows
 
     def _learn(
         self, turn: Turn, metrics: MetricSums, carry: _Carry, key: Array, progress: Progress, learning: Array
@@ -341,11 +373,11 @@ class CompiledTransitions(CompiledStore):
 
         def one_step(before: Tree, given: tuple[Array, Array]) -> tuple[Tree, None]:
             (learner, sums, ring), (key, new_steps) = before, given
-            batch, rows = self._sample(config, progress.fraction, ring, key)
+            batch, rows = self._sample(turn, progress.fraction, ring, key)
             after, row, errors = turn.update(config, learner, batch, progress._replace(new_steps=new_steps))
             if replay.prioritized:
                 alpha = replay.sampling(config, progress.fraction).alpha
-                ring = device_transitions.update_priorities(ring, rows, errors, alpha, learning)
+                ring = device_transitions.update_priorities(ring, rows, errors[: len(rows)], alpha, learning)
             return (*tree_where(learning, (after, metrics.add(sums, row)), (learner, sums)), ring), None
 
         count = replay.gradient_steps

@@ -86,7 +86,7 @@ def dqn_config(overrides):
 
 
 @pytest.mark.parametrize("env", [CUE, COMPILED_CUE], ids=["host", "compiled"])
-def test_a_dataset_fills_dqns_ring_and_the_run_resumes_exactly(env):
+def test_dqn_learns_from_a_dataset_and_the_run_resumes_exactly(env):
     offline = train(dqn_config(env), "parts").summary
     assert (offline["steps"], offline["offline_updates"], offline["eval_return"]) == (0, 300, 4)
     assert [row["offline_update"] for row in rows("parts") if "eval/return" in row] == [100, 200, 300]
@@ -96,8 +96,7 @@ def test_a_dataset_fills_dqns_ring_and_the_run_resumes_exactly(env):
     train(online, "parts")
     train(online, "whole")
     assert (learner_bits("parts"), rows("parts")) == (learner_bits("whole"), rows("whole"))
-    first_online = next(row for row in rows("whole") if row["step"])
-    assert first_online["train/gradient_steps"] > 0  # the logged steps stand in for the warm-up
+    assert rows("whole")[-1]["eval/return"] == 4
 
 
 def test_both_drivers_make_the_same_offline_updates_and_a_vmapped_sweep_goes_on_online():

@@ -29,7 +29,7 @@ def empty(lane_size, longest, lanes=1):
 def with_path(buffer, path, lane=0):
     """Padded with rubbish, which must never be read."""
     spare = buffer.max_path_steps - len(path.rewards)
-    padded = (np.concatenate([part, np.full((spare, *part.shape[1:]), 99, part.dtype)]) for part in path[:3])
+    padded = (np.concatenate([part, np.full((spare, *part.shape[1:]), 99, part.dtype)]) for part in tuple(path)[:3])
     return add_path(buffer, Path(*padded, path.terminated), len(path.rewards), lane)
 
 

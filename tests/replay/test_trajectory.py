@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pathrl.replay.trajectory import TimeStep, Trajectory
+from pathrl.replay.trajectory import Path, TimeStep, Trajectory
 
 
 def test_arrays_leave_out_the_last_action_and_the_first_reward():
@@ -41,3 +41,22 @@ def test_what_is_added_is_copied():
         reused[0] = value
         trajectory.add_time_step(observation={"x": reused})
     assert trajectory.observations_np["x"].tolist() == [[1], [2]]
+
+
+def test_a_path_has_the_length_and_the_slices_of_its_steps():
+    path = Path({"x": np.arange(7)}, np.arange(6), np.arange(6.0), True, logps=-np.arange(6.0))
+    part = path[2:4]
+    assert (len(path), len(part), len(path[4:2]), len(path[-2:99])) == (6, 2, 0, 2)
+    assert (part.observations["x"].tolist(), part.actions.tolist(), part.logps.tolist()) == (
+        [2, 3, 4],
+        [2, 3],
+        [-2, -3],
+    )
+    assert (part.terminated, path[2:].terminated, path._replace(terminated=False)[2:].terminated) == (
+        False,
+        True,
+        False,
+    )
+    for index in (0, slice(0, 4, 2)):
+        with pytest.raises(TypeError, match="takes a slice of consecutive steps"):
+            path[index]

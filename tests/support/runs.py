@@ -41,7 +41,7 @@ SMALL = {
         "agent.hidden_sizes": "8",
     },
 }
-SMALL["sac"] = SMALL["td3"] = {
+SMALL["sac"] = SMALL["td3"] = SMALL["iql"] = SMALL["td3bc"] = {
     **COMMON,
     "env": "Pendulum-v1",
     "max_episode_steps": 15,

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from pathrl.replay.trajectory import Path
 from pathrl.utils.padding import masked_mean, masked_standardize, pad_array_to_length, pad_paths, padding_length, unpad
 from pathrl.utils.trees import tree_equal
 from support.paths import random_path
@@ -123,3 +124,17 @@ def test_masked_mean_by_feature_and_of_nothing():
     padded, mask = pad_paths([np.array([[1, 10], [3, 30]]), np.array([[5, 50]])])
     assert masked_mean(padded, mask, axis=(0, 1)).tolist() == [3, 30]
     assert masked_mean(padded, 0 * mask) == 0
+
+
+def test_each_field_may_have_its_own_fill_value():
+    paths = [{"a": [1] * n, "b": {"c": [1.0] * n, "d": [True] * n}, "e": [1] * n} for n in (1, 2)]
+    padded, _ = pad_paths(paths, fill_value={"a": -10, "b": {"c": np.inf, "d": True}})
+    assert [x[0, 1] for x in (padded["a"], *padded["b"].values(), padded["e"])] == [-10, np.inf, True, 0]
+    episodes = [Path(np.ones(n + 1), np.ones(n), np.ones(n)) for n in (1, 2)]
+    padded, _ = pad_paths(episodes, fill_value={"actions": -10})
+    assert (padded.actions[0].tolist(), padded.rewards[0].tolist()) == ([1, -10], [1, 0])
+    with pytest.raises(ValueError, match=r"names 'z', but the fields there are \['a', 'b', 'e'\]"):
+        pad_paths(paths, fill_value={"z": 1})
+    for wrong in ([1, 2], None, {"a": {"x": 1}}):
+        with pytest.raises(ValueError, match="give a number, or a dict"):
+            pad_paths(paths, fill_value=wrong)

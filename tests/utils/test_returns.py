@@ -84,3 +84,29 @@ def test_a_packed_row_matches_a_plain_loop_over_each_path(paths):
 def test_bad_shapes(values, keywords, message):
     with pytest.raises(ValueError, match=message):
         td_lambda_returns([1, 1], values, 0.9, 0.5, **keywords)
+
+
+def test_no_final_value_is_asked_for_where_every_path_terminates():
+    assert_allclose(gae([1, 1, 1], [0, 0, 0], 0.9, 0.95, terminated=[0, 0, 1]), [2.586025, 1.855, 1], rtol=1e-6)
+    with pytest.raises(ValueError, match="pass final_values"):
+        gae([1, 1, 1], [0, 0, 0], 0.9, 0.95, terminated=[0, 1, 0])
+
+
+@pytest.mark.parametrize("steps", [3, 4])
+@pytest.mark.parametrize("function", [gae, td_lambda_returns])
+def test_time_may_come_first(function, steps):
+    rewards, values = np.arange(6.0).reshape(3, 2), np.arange(8.0).reshape(4, 2)[:steps]
+    ends = {"terminated": np.eye(3, 2), "final_values": np.array([5.0, 7.0]), "mask": np.tri(3, 2, -1)[::-1]}
+    expected = function(rewards.T, values.T, 0.9, 0.5, **{name: x.T for name, x in ends.items()}).T
+    assert expected.any()
+    for call in (function, jax.jit(function, static_argnames="time_axis")):
+        assert_allclose(call(rewards, values, 0.9, 0.5, **ends, time_axis=0), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("values", "keywords", "axis"),
+    [((6, 2), {}, 0), ((5, 2), {"final_values": np.zeros(2)}, 0), ((5, 3), {"time_axis": 0}, 1)],
+)
+def test_shapes_that_fit_only_the_other_layout_say_so(values, keywords, axis):
+    with pytest.raises(ValueError, match=f"so pass time_axis={axis}"):
+        gae(np.ones((5, 2)), np.zeros(values), 0.9, 0.95, **keywords)

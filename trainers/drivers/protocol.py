@@ -13,9 +13,13 @@ from ...utils.errors import InputError, RunError
 from ...utils.pytrees import from_named, named_leaves, named_shapes
 from ...utils.trees import Tree, all_finite
 from ..algorithm import Algorithm
+from ..learning.centring import Centring
 from ..policies.trained_policy import TrainedPolicy
 
 Row: TypeAlias = dict[str, Any]
+
+CHUNK_SECONDS = 0.5
+"""Of a call that makes many updates: long enough to hide its cost, and short enough for a progress bar and Ctrl-C."""
 
 OFFLINE_UPDATE = "offline_update"
 """In the rows of offline updates, which are all at step 0, this key counts them from 1."""
@@ -46,6 +50,7 @@ class Learner(abc.ABC):
 
     SOURCE: ClassVar[str]
     algorithm: Algorithm
+    centring: Centring
     num_envs: int
     updates = 0
 
@@ -62,6 +67,10 @@ class Learner(abc.ABC):
     @abc.abstractmethod
     def state(self) -> Any:
         """The algorithm's, as NumPy arrays."""
+
+    @state.setter
+    @abc.abstractmethod
+    def state(self, state: Any) -> None: ...
 
     @abc.abstractmethod
     def start_from(self, policy: TrainedPolicy) -> None:

@@ -14,7 +14,7 @@ from ..policies.policy import PolicyParams
 from ..policies.trained_policy import TrainedPolicy
 
 # By whether a policy is greedy, and whether it is squashed.
-_KINDS = {(False, False): "AWR or PPO", (True, False): "DQN", (False, True): "SAC", (True, True): "TD3"}
+_KINDS = {(False, False): "AWR, IQL or PPO", (True, False): "DQN", (False, True): "SAC", (True, True): "TD3 or TD3+BC"}
 
 
 def started_from(
@@ -26,7 +26,7 @@ def started_from(
     """A fresh host `state` that acts as `source` does. InputError, with the settings to change, if it cannot."""
     ours, stored = algorithm.policy, source.unpack()[0]
     if algorithm.with_policy is None:
-        raise InputError("only AWR, PPO, SAC and TD3 can start from a policy; leave it out")
+        raise InputError("this algorithm cannot start from a policy; leave it out")
     if (stored.greedy, stored.squashed) != (ours.greedy, ours.squashed):
         raise InputError(
             f"its policy is of {_KINDS[stored.greedy, stored.squashed]}; use that algorithm, or leave it out"

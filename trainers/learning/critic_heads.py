@@ -26,9 +26,10 @@ class ScalarHead:
     def values(self, outputs: Array) -> Array:
         return outputs[:, 0]
 
-    def targets(self, next_outputs: Sequence[Array], rewards: Array, discounts: Array) -> Targets:
-        """From the smaller of two target critics."""
-        return Targets(rewards + discounts * jnp.minimum(*map(self.values, next_outputs)))
+    def targets(self, next_outputs: Sequence[Array], rewards: Array, discounts: Array, smaller: bool = True) -> Targets:
+        """From the `smaller` of two target critics, or from their mean."""
+        first, second = map(self.values, next_outputs)
+        return Targets(rewards + discounts * (jnp.minimum(first, second) if smaller else (first + second) / 2))
 
     def loss(self, outputs: Array, targets: Targets, weights: Array) -> Array:
         return td_loss(targets.values - self.values(outputs), weights, None)
@@ -48,10 +49,11 @@ class BinnedHead(NamedTuple):
     def values(self, outputs: Array) -> Array:
         return jax.nn.softmax(outputs) @ self.bins
 
-    def targets(self, next_outputs: Sequence[Array], rewards: Array, discounts: Array) -> Targets:
-        """From the target critic whose mean is smaller. Each shifted bin is split between its two neighbours."""
+    def targets(self, next_outputs: Sequence[Array], rewards: Array, discounts: Array, smaller: bool = True) -> Targets:
+        """From the target critic whose mean is `smaller`, or from both. Shifted bins are split between neighbours."""
         first, second = map(jax.nn.softmax, next_outputs)
-        bins, chances = self.bins, jnp.where((first @ self.bins < second @ self.bins)[:, None], first, second)
+        bins = self.bins
+        chances = jnp.where((first @ bins < second @ bins)[:, None], first, second) if smaller else (first + second) / 2
         shifted = rewards[:, None] + discounts[:, None] * bins[None]
         # How far each has come across each gap between bins. On a CPU this is faster than to scatter them.
         crossed = jnp.clip((shifted[:, :, None] - bins[None, None, :-1]) * (1 / jnp.diff(bins))[None, None], 0, 1)

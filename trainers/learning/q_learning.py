@@ -1,4 +1,4 @@
-"""What DQN, SAC and TD3 share: replay settings, the TD loss, target updates, and statistics from replayed batches."""
+"""What off-policy algorithms share: replay settings, the TD loss, target updates, and statistics from batches."""
 
 import dataclasses
 import functools
@@ -43,6 +43,7 @@ class ReplayConfig(NormalizingConfig):
     hindsight: bool = setting(False, "Relabel samples with goals that their episodes achieved.")
     hindsight_strategy: Strategy = setting("future", "Which of an episode's achieved goals a sample may take.")
     hindsight_share: float = setting(0.8, "The share of the samples that are relabelled.", above=0, most=1)
+    dataset_share: float = setting(0.5, "Online, the share of each batch that is from `dataset`.", least=0, below=1)
     frame_stack: int = setting(1, "Frames in an observation, each stored once.", least=1, most=MOST_FRAMES)
     log_every: int = setting(1000, "Steps between rows of metrics.", least=1)
 
@@ -68,6 +69,7 @@ class ReplayConfig(NormalizingConfig):
         return (hindsight if self.hindsight else Replay)(
             **{name: getattr(self, name) for name in alike},
             steps=self.rollout_steps,
+            dataset_share=self.dataset_share,
             prioritized=self.prioritized,
             sampling=ReplayConfig.sampling,
             latest=("train/explore_rate", "train/learning_rate", "train/priority_beta"),

@@ -1,14 +1,15 @@
-"""What SAC and TD3 share: an actor of Box actions, two critics of them, and the steps that train both."""
+"""What SAC, TD3 and IQL share: an actor, two critics of its actions, and the steps that train both."""
 
 import dataclasses
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
 from ...envs.spaces.base import Spaces
 from ...replay.storage.n_step import TransitionBatch
@@ -21,11 +22,11 @@ from ...utils.trees import Tree
 from ..algorithm import Algorithm, Progress, Update
 from ..policies.features import Scaling
 from ..policies.networks import Activation, Body, dense
-from ..policies.policy import PolicyParams
-from .critic_heads import BinnedHead, ScalarHead
+from ..policies.policy import Policy, PolicyParams
+from .critic_heads import BinnedHead, ScalarHead, Targets
 from .extra_loss import Activations
 from .normalizers import Normalizer, ObservationNormalizer, in_units_of, init_reward_moments
-from .optimizer import Metrics
+from .optimizer import Metrics, Optimizer
 from .q_learning import (
     STEPS_BETWEEN_STATISTICS,
     FlatLayout,
@@ -38,6 +39,9 @@ from .q_learning import (
 _OUTPUT_SCALE = 0.01
 # An actor that came from another run stays as it is for this many updates: new critics would only undo it.
 _HEAD_START = 2000
+
+Judge: TypeAlias = Callable[[Array], list[Array]]
+"""From an action for each of a batch's states to each critic's values `[B]`."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,6 +58,7 @@ class TwinCriticsConfig(ReplayConfig):
     critic_hidden_sizes: tuple[int, ...] = setting((128, 128), "The critics' own `hidden_sizes`.", least=1, most=2**14)
     critic_layer_norm: bool = setting(True, "Normalise each of their hidden layers before its activation.")
     actor_period: int = setting(2, "Gradient steps for each of the actor and the targets.", least=1, most=2**20)
+    pessimistic: bool = setting(True, "Go by the smaller of the two critics; off, by their mean.")
     critic_bins: int | None = setting(
         None, "Returns whose chances a critic gives; None for one value.", least=3, most=255
     )
@@ -109,26 +114,57 @@ class Lesson(NamedTuple):
     noise: Array
 
 
-class TwinCritics:
-    """Pure functions of a `TwinState`; holds only static settings.
+class Critics:
+    """`count` networks that value a state, or a state and an action that is coded as `action_width` numbers.
 
-    The critics share an encoder of their own where the actor has a CNN or a user's network. Each then has its hidden
-    layers, which take the action beside the features, and its head.
+    They share an encoder of their own where the actor has a CNN or a user's network. Each then has its hidden layers,
+    which take the action beside the features, and its head.
     """
 
-    def __init__(self, config: TwinCriticsConfig, spaces: Spaces, greedy: bool) -> None:
-        self.policy = policy = config.make_policy(spaces, _OUTPUT_SCALE, squashed=True, greedy=greedy)
-        self.distribution: Any = policy.distribution
-        self.normalizer, body = ObservationNormalizer(config, policy), policy.body
-        self._encoder = body
+    def __init__(self, config: TwinCriticsConfig, policy: Policy, count: int, action_width: int) -> None:
+        self._encoder = body = policy.body
         if policy.images not in ("cnn", "own"):
             self._encoder = Body([], body.activation, policy.kernel_shapes()[0][0], body.stem)
-        widths = [self._encoder.width + spaces.coding.numbers, *config.critic_hidden_sizes]
+        widths = [self._encoder.width + action_width, *config.critic_hidden_sizes]
         shapes = [*itertools.pairwise(widths)]
-        self._critic = Body(shapes, config.activation, widths[-1], layer_norm=config.critic_layer_norm)
-        self._outputs = config.critic_bins or 1
-        self.actor = FlatLayout(policy.network.init)
-        self.critics = FlatLayout(self._init_critics, lambda critics: critics["outputs"])
+        self._body = Body(shapes, config.activation, widths[-1], layer_norm=config.critic_layer_norm)
+        self._count, self._outputs, self._counts = count, config.critic_bins or 1, policy.spaces.coding.counts
+        self.layout = FlatLayout(self._init, lambda critics: critics["outputs"])
+
+    def _init(self, key: Array) -> Tree:
+        *keys, encoder_key = jax.random.split(key, self._count + 1)
+        each = [self._body.init(own, [self._body.head_shape(self._outputs)], _OUTPUT_SCALE) for own in keys]
+        encoder = self._encoder.init(encoder_key, [(1, 1)])[:-1] if self._encoder.shapes or self._encoder.stem else []
+        return {"encoder": encoder, "hidden": [layers[:-1] for layers in each], "outputs": [x[-1] for x in each]}
+
+    def hidden(self, critics: Tree, inputs: Tree, actions: Array) -> list[Array]:
+        """Choices go in one-hot."""
+        parts = [self._encoder.embed(critics["encoder"], inputs)]
+        if actions is not None:
+            columns = actions.reshape(len(actions), -1)
+            parts += [
+                jax.nn.one_hot(jnp.int32(columns[:, k]), n, dtype=jnp.float32) for k, n in enumerate(self._counts)
+            ]
+            parts.append(jnp.float32(columns[:, len(self._counts) :]))
+        joined = jnp.concatenate(parts, axis=1)
+        return [self._body.embed(layers, joined) for layers in critics["hidden"]]
+
+    def outputs(self, critics: Tree, inputs: Tree, actions: Array) -> list[Array]:
+        """Each one's, `[B, size]`."""
+        hidden = self.hidden(critics, inputs, actions)
+        return [dense(layer, own) for layer, own in zip(critics["outputs"], hidden, strict=True)]
+
+
+class TwinCritics:
+    """Pure functions of a `TwinState`; holds only static settings. `greedy` and `squashed` are the policy's."""
+
+    def __init__(self, config: TwinCriticsConfig, spaces: Spaces, greedy: bool = False, squashed: bool = True) -> None:
+        self.policy = policy = config.make_policy(spaces, _OUTPUT_SCALE, squashed=squashed, greedy=greedy)
+        self.distribution: Any = policy.distribution
+        self.normalizer = ObservationNormalizer(config, policy)
+        self._critics = Critics(config, policy, 2, sum(spaces.coding.counts) + spaces.coding.numbers)
+        self.actor, self.critics = FlatLayout(self._init_actor), self._critics.layout
+        self.judged = self._critics.outputs
 
     def algorithm(self, config: TwinCriticsConfig, init: Callable[..., Any], update: Callable[..., Any]) -> Algorithm:
         """Of functions that take this object first."""
@@ -142,16 +178,18 @@ class TwinCritics:
             standardizes=self.normalizer.active,
         )
 
-    def _init_critics(self, key: Array) -> Tree:
-        keys, encodes = jax.random.split(key, 3), self._encoder.shapes or self._encoder.stem
-        both = [self._critic.init(own, [self._critic.head_shape(self._outputs)], _OUTPUT_SCALE) for own in keys[:2]]
-        encoder = self._encoder.init(keys[2], [(1, 1)])[:-1] if encodes else []
-        return {"encoder": encoder, "hidden": [layers[:-1] for layers in both], "outputs": [x[-1] for x in both]}
+    def _init_actor(self, key: Array, action_std: Array = 1.0) -> Tree:
+        log_std = None if self.policy.squashed else self.distribution.init_log_std(action_std)
+        return {"network": self.policy.network.init(key)} | ({} if log_std is None else {"log_std": log_std})
 
-    def init(self, config: TwinCriticsConfig, key: Array) -> TwinState:
+    def optimizer(self, config: TwinCriticsConfig, progress: Progress | None) -> Optimizer:
+        return config.make_optimizer(self.policy, config.learning_rate, config.momentum, progress)
+
+    def init(self, config: TwinCriticsConfig, key: Array, action_std: Array = 1.0) -> TwinState:
+        """`action_std` is for a policy that learns a noise of its own."""
         key, actor_key, critic_key = jax.random.split(key, 3)
-        actor, critics = self.actor.init(actor_key), self.critics.init(critic_key)
-        optimizer = config.make_optimizer(self.policy, config.learning_rate, config.momentum, None)
+        actor, critics = ravel_pytree(self._init_actor(actor_key, action_std))[0], self.critics.init(critic_key)
+        optimizer = self.optimizer(config, None)
         normalizer = self.normalizer.init() if self.normalizer.active else None
         return TwinState(
             actor=actor,
@@ -171,12 +209,15 @@ class TwinCritics:
         )
 
     def policy_params(self, state: TwinState) -> PolicyParams:
-        log_std = getattr(state.own, "log_std", None)
-        return PolicyParams(self.actor.tree(state.actor), log_std, state.scaling, state.warming_up)
+        actor = self.actor.tree(state.actor)
+        if not self.policy.squashed:
+            return PolicyParams(actor["network"], actor.get("log_std"), state.scaling)
+        return PolicyParams(actor["network"], getattr(state.own, "log_std", None), state.scaling, state.warming_up)
 
     def with_policy(self, state: TwinState, given: PolicyParams) -> TwinState:
         """`state`, which acts as `given` does from the first step on."""
-        actor = np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(given.network)])
+        parts = {key: getattr(given, key) for key in self.actor.tree(state.actor)}
+        actor = np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(parts)])
         if state.normalizer is not None and given.scaling is not None:
             normalizer = self.normalizer.adopted(state.normalizer, given.scaling)
             state = state._replace(normalizer=normalizer, scaling=self.normalizer.scaling(normalizer))
@@ -184,16 +225,14 @@ class TwinCritics:
 
     def outputs(self, actor: Array, inputs: Tree) -> Array:
         """`[B, size]`, of a flat actor."""
-        return self.policy.network.apply(self.actor.tree(actor), inputs)
+        return self.policy.network.apply(self.actor.tree(actor)["network"], inputs)
 
-    def _hidden(self, critics: Tree, inputs: Tree, actions: Array) -> list[Array]:
-        joined = jnp.concatenate([self._encoder.embed(critics["encoder"], inputs), actions], axis=1)
-        return [self._critic.embed(layers, joined) for layers in critics["hidden"]]
+    def values(self, config: TwinCriticsConfig, critics: Array, inputs: Tree, actions: Array) -> list[Array]:
+        """Each flat critic's, `[B]`."""
+        return [*map(config.head().values, self.judged(self.critics.tree(critics), inputs, actions))]
 
-    def judged(self, critics: Tree, inputs: Tree, actions: Array) -> list[Array]:
-        """Each critic's outputs `[B, size]`."""
-        hidden = self._hidden(critics, inputs, actions)
-        return [dense(layer, own) for layer, own in zip(critics["outputs"], hidden, strict=True)]
+    def combined(self, config: TwinCriticsConfig, values: list[Array]) -> Array:
+        return jnp.minimum(*values) if config.pessimistic else (values[0] + values[1]) / 2
 
     def begin(
         self, config: TwinCriticsConfig, state: TwinState, batch: TransitionBatch, progress: Progress
@@ -209,10 +248,17 @@ class TwinCritics:
         return after, Lesson(config, progress, batch, units, after.scaling, now, later, noise)
 
     def fit_critics(self, state: TwinState, lesson: Lesson, next_actions: Array, bonus: Array = 0.0) -> Update:
-        """One gradient step of both towards the smaller target critic at `next_actions`, plus a `bonus [B]`."""
-        config, batch, head = lesson.config, lesson.batch, lesson.config.head()
+        """One gradient step of both towards the target critics at `next_actions`, plus a `bonus [B]`."""
+        config, batch = lesson.config, lesson.batch
         following = self.judged(self.critics.tree(state.target_critics), lesson.next_inputs, next_actions)
-        targets = head.targets(following, batch.rewards + batch.discounts * bonus, batch.discounts)
+        rewards = batch.rewards + batch.discounts * bonus
+        return self.regress(
+            state, lesson, config.head().targets(following, rewards, batch.discounts, config.pessimistic)
+        )
+
+    def regress(self, state: TwinState, lesson: Lesson, targets: Targets) -> Update:
+        """One gradient step of both towards `targets`."""
+        config, batch, head = lesson.config, lesson.batch, lesson.config.head()
 
         def loss(critics: Tree, _: None) -> tuple[Array, Metrics]:
             both = self.judged(critics, lesson.inputs, batch.actions)
@@ -221,27 +267,25 @@ class TwinCritics:
             total = mean, {"loss/td": mean, "train/mean_q": lesson.units.scale * first.mean(), "errors": errors}
             return self._with_extra_loss(lesson, self.actor.tree(state.actor), critics, total)
 
-        optimizer = config.make_optimizer(self.policy, config.learning_rate, config.momentum, lesson.progress)
+        optimizer = self.optimizer(config, lesson.progress)
         critics, fitted, metrics = optimizer.step(loss, self.critics.tree, state.critics, state.critic_optimizer, None)
         errors = metrics.pop("errors")
         metrics |= config.scheduled(optimizer.learning_rate, lesson.progress.fraction)
         return Update(state._replace(critics=critics, critic_optimizer=fitted), metrics, errors)
 
     def fit_actor(
-        self, state: TwinState, lesson: Lesson, objective: Callable[[Array, Callable[[Array], list[Array]]], Any]
+        self, state: TwinState, lesson: Lesson, objective: Callable[[Array, Array, Judge], tuple[Array, Metrics]]
     ) -> tuple[TwinState, Metrics]:
-        """One gradient step on `objective(outputs, values_of_actions) -> (loss, metrics)`."""
+        """One gradient step on `objective(outputs, log_std, judge) -> (loss, metrics)`."""
         config, critics = lesson.config, self.critics.tree(state.critics)
-
-        def values_of(actions: Array) -> list[Array]:
-            return [*map(config.head().values, self.judged(critics, lesson.inputs, actions))]
+        judge = functools.partial(self.values, config, state.critics, lesson.inputs)
 
         def loss(actor: Tree, _: None) -> tuple[Array, Metrics]:
-            outputs = self.policy.network.apply(actor, lesson.inputs)
-            value, metrics = objective(outputs, values_of)
+            outputs = self.policy.network.apply(actor["network"], lesson.inputs)
+            value, metrics = objective(outputs, actor.get("log_std"), judge)
             return self._with_extra_loss(lesson, actor, critics, (value, metrics | {"loss/actor": value}))
 
-        optimizer = config.make_optimizer(self.policy, config.learning_rate, config.momentum, lesson.progress)
+        optimizer = self.optimizer(config, lesson.progress)
         actor, fitted, metrics = optimizer.step(loss, self.actor.tree, state.actor, state.actor_optimizer, None)
         return state._replace(actor=actor, actor_optimizer=fitted, actor_loss=metrics["loss/actor"]), metrics
 
@@ -273,9 +317,10 @@ class TwinCritics:
 
         def features_of(observations: Tree) -> Activations:
             inputs = self.policy.values(lesson.scaling, observations)
-            hidden, own = self.policy.body.hidden(actor, inputs), self._hidden(critics, inputs, batch.actions)[0]
+            layers, own = actor["network"], self._critics.hidden(critics, inputs, batch.actions)[0]
+            hidden = self.policy.body.hidden(layers, inputs)
             values = config.head().values(dense(critics["outputs"][0], own))
-            return Activations(inputs, hidden, dense(actor[-1], hidden), own, values)
+            return Activations(inputs, hidden, dense(layers[-1], hidden), own, values)
 
-        params = self.policy.body.nested({"actor": {"network": actor}, "critic": critics})
+        params = self.policy.body.nested({"actor": actor, "critic": critics})
         return config.extra_loss.added_to(loss, config.extra_loss_weight, params, features_of, batch)

@@ -12,9 +12,7 @@ import pandas as pd
 from ....utils.errors import InputError
 from ....utils.io.csv_files import Table, cell_name, read_number
 from ..boundaries import BLANK, FLAGS, LABELS
-
-NUMBERS = ("observations", "next_observations", "actions", "reward", "action_masks")
-NO_MASK = -1
+from .rows import NO_MASK, NUMBERS
 
 # Spreadsheets translate TRUE and FALSE.
 _YES = ("true", "t", "yes", "y", "x", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")

@@ -1,5 +1,6 @@
-"""The layouts that keep all steps in a few long arrays: D4RL, d3rlpy 1, Stable-Baselines and imitation."""
+"""The layouts that keep all steps in a few long arrays: D4RL, OGBench, d3rlpy 1, Stable-Baselines and imitation."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -23,16 +24,38 @@ _FLAG_NAMES = {
 }
 _LABEL_WORDS = {"episode": ("episode", "traj", "trajectory"), "agent": AGENTS}
 _LABEL_ENDINGS = ("_id", "_ids", "_idx", "_index", "_indices", "", "s")
+_OGBENCH_NEEDS = {"observations", "actions", "terminals"}
+_OGBENCH_KEYS = _OGBENCH_NEEDS | {"next_observations", "valids", "qpos", "qvel", "button_states", "oracle_reps"}
+
+NO_REWARDS = "{} has no rewards, so they are all 0; that suits cloning and windows, but no method that seeks reward"
+
+
+def has_flat_layout(arrays: Mapping[str, Tree]) -> bool:
+    keys = set(arrays)
+    return (
+        bool({"acts", "episode_starts"} & keys) or {"observations", "actions", "rewards"} <= keys or _is_ogbench(keys)
+    )
+
+
+def _is_ogbench(keys: set[str]) -> bool:
+    """Of its arrays without a task, which have no rewards."""
+    return _OGBENCH_NEEDS <= keys <= _OGBENCH_KEYS
 
 
 def read_flat(arrays: Mapping[str, Tree], source: str, limit: int | None) -> Dataset:
-    """`arrays` holds the columns of an HDF5 or .npz file, still unread."""
+    """`arrays` holds the columns of a dict, or of an HDF5 or .npz file, still unread."""
     if "acts" in arrays:
         return _read_imitation(arrays, source, limit)
     if "episode_starts" in arrays:
         return _read_stable_baselines(arrays, source, limit)
     if "episode_terminals" in arrays:
         return _read_d3rlpy(arrays, source)
+    if _is_ogbench(set(arrays)):
+        warnings.warn(NO_REWARDS.format(source), stacklevel=2)
+        check_scalars("terminals", terminals := arrays["terminals"])
+        require_room(terminals)
+        added = {"rewards": np.zeros(terminals.shape[0], np.float32), "masks": np.ones(terminals.shape[0], bool)}
+        arrays = {**arrays, **added}
     return _read_d4rl(arrays, source, limit)
 
 

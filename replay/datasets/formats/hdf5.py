@@ -19,6 +19,7 @@ from ..dataset import Dataset
 from ..episodes import join
 from .flat import read_flat
 from .recordings import RECORDING_FORMAT, read_recording
+from .robomimic import is_demonstration, read_robomimic
 
 # Groups can hold each other, and then a small file has no end of members.
 _MOST_MEMBERS = 10_000
@@ -75,6 +76,10 @@ def read_hdf5(source: str, limit: int | None) -> Dataset:
             raise InputError("it holds Minari episodes, but no metadata.json lies beside it; copy the whole directory")
         if "num_episodes" in arrays and "rewards_0" in arrays:
             return Dataset(join(_d3rlpy_2_paths(arrays), finals_optional=True), "d3rlpy", source)
+        if "data" in arrays and isinstance(data := member(file, "data"), h5py.Group):
+            demos = {name: Arrays(member(data, name)) for name in filter(is_demonstration, data)}
+            if demos:
+                return read_robomimic(demos, source)
         return read_flat(arrays, source, limit)
 
 

@@ -54,7 +54,7 @@ def minari():
 
 def test_tree_actions_are_viewed_sliced_shown_and_coded():
     dataset, paths = mixed_dataset()
-    np.testing.assert_equal([*dataset, *dataset[::-1]], paths + paths[::-1])
+    np.testing.assert_equal([*map(tuple, [*dataset, *dataset[::-1]])], [*map(tuple, paths + paths[::-1])])
     assert "actions/keys/1" in dataset._repr_html_()
     coded = LoggedPaths(dataset, 99, None).for_update(0, 0, 0)[0].actions
     back = dataset.spaces.coding.converter()(coded)

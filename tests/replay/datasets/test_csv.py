@@ -30,7 +30,7 @@ def load(text, encoding="utf-8", **options):
 
 
 def listed(dataset):
-    return [(*(column.tolist() for column in path[:3]), path.terminated) for path in dataset]
+    return [(*(column.tolist() for column in tuple(path)[:3]), path.terminated) for path in dataset]
 
 
 def table(row_format, header=None, order=range(5)):

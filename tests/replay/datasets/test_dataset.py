@@ -23,7 +23,7 @@ def test_columns_and_views():
     dataset = Dataset.from_paths(iter(paths()))
     assert (len(dataset), dataset.num_steps, dataset.observations.shape) == (3, 6, (9, 4))
     assert (dataset.returns.tolist(), dataset.terminated.tolist()) == ([4, 1, 9], [False, True, False])
-    np.testing.assert_equal(list(dataset), paths())
+    np.testing.assert_equal([*map(tuple, dataset)], [*map(tuple, paths())])
     np.testing.assert_equal(dataset[np.int64(-1)], paths()[-1])
     assert np.shares_memory(dataset[1].observations, dataset.observations)
     with pytest.raises(IndexError):
@@ -33,7 +33,7 @@ def test_columns_and_views():
 @pytest.mark.parametrize("some", [slice(1, None), slice(None, None, -2), slice(0)])
 def test_slices_are_datasets(some):
     whole = Dataset.from_paths(paths())
-    np.testing.assert_equal(list(whole[some]), paths()[some])
+    np.testing.assert_equal([*map(tuple, whole[some])], [*map(tuple, paths()[some])])
     assert (whole[some].spaces, whole[some].returns.tolist()) == (whole.spaces, whole.returns[some].tolist())
     assert f"{len(paths()[some])} episodes" in repr(whole[some])
 

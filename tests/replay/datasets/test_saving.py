@@ -186,7 +186,7 @@ def test_minari_episodes_come_in_the_order_of_their_numbers(minari, data_format,
     for path in dataset:
         ends = np.arange(len(path.rewards))[::-1] == 0
         flags = {"terminations": ends & path.terminated, "truncations": ends}
-        storage.update_episodes([minari.data_collector.EpisodeBuffer(None, None, None, *path[:3], **flags)])
+        storage.update_episodes([minari.data_collector.EpisodeBuffer(None, None, None, *tuple(path)[:3], **flags)])
     assert_same(load_dataset("."), dataset)
     if data_format == "arrow":
         storage.update_metadata({"total_steps": 25})

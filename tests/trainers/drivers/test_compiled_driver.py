@@ -14,9 +14,9 @@ from pathrl.trainers.algorithm import AgentConfig, Algorithm, Paths, Policy, Pol
 from pathrl.trainers.awr import AwrConfig
 from pathrl.trainers.drivers.compiled.driver import CompiledDriver, CompiledPrograms
 from pathrl.trainers.drivers.compiled.evaluation import run_compiled_episodes
-from pathrl.trainers.drivers.compiled.placement import Placement
 from pathrl.trainers.drivers.compiled.training import Chunk, CompiledTraining
 from pathrl.trainers.drivers.host.driver import make_learner
+from pathrl.trainers.drivers.placement import Placement
 from pathrl.trainers.drivers.protocol import Goal
 from pathrl.trainers.learning import minibatches
 from pathrl.trainers.ppo import PpoConfig

@@ -16,10 +16,10 @@ from pathrl.replay.stores import transitions
 from pathrl.trainers.algorithm import Update
 from pathrl.trainers.dqn import DqnConfig
 from pathrl.trainers.drivers.compiled.driver import CompiledDriver, CompiledPrograms
-from pathrl.trainers.drivers.compiled.placement import Placement
 from pathrl.trainers.drivers.compiled.training import CompiledTraining
 from pathrl.trainers.drivers.host.driver import make_learner
 from pathrl.trainers.drivers.host.learner import HostLearner
+from pathrl.trainers.drivers.placement import Placement
 from pathrl.trainers.drivers.protocol import Goal
 from support.envs import Counter, Cue, Faulty, Unrepeatable
 from support.pure_envs import counter, cue

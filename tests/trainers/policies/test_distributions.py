@@ -93,5 +93,5 @@ def test_a_squashed_gaussian_by_hand():
 
 @pytest.mark.parametrize("space", [spaces.Discrete(2), spaces.Box(0, np.inf, (1,))])
 def test_only_bounded_numbers_can_be_squashed(space):
-    with pytest.raises(InputError, match="SAC and TD3 need (Box actions|actions with finite bounds)"):
+    with pytest.raises(InputError, match=r"SAC and TD3 need (Box actions|actions with finite bounds)"):
         distribution_for(read_spaces(BOX, space).coding, squashed=True)

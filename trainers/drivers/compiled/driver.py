@@ -19,15 +19,14 @@ from ....utils.pytrees import from_named, named_leaves, named_shapes
 from ....utils.seeding import BLANK_KEY, Stream, stream_key
 from ....utils.trees import Tree
 from ...algorithm import AgentConfig, as_arrays
+from ...learning.centring import Centring
 from ...policies.trained_policy import TrainedPolicy
 from ..compilation import compile_in_background
-from ..protocol import Advance, Goal, Learner, Row, diverged
+from ..placement import Placement
+from ..protocol import CHUNK_SECONDS, Advance, Goal, Learner, Row, diverged
 from ..warm_start import started_from
-from .placement import Placement
 from .training import MOST_ROWS, Chunk, CompiledTraining, Records, TrainState
 
-# Long enough to hide the cost of a call, and short enough for a progress bar and for Ctrl-C.
-_CHUNK_SECONDS = 0.5
 _KEY_STREAMS = Stream.LEARNER, Stream.TRAIN_ENVS
 
 
@@ -38,24 +37,17 @@ class CompiledPrograms:
         self.training, self.placement = training, placement
         device, key = placement.devices[0], BLANK_KEY
 
-        def train_chunk(*arguments: Tree) -> Tree:
-            return training.train_chunk(placement, *arguments)
+        def train_chunk(*arguments: Tree, dataset: Tree) -> Tree:
+            return training.train_chunk(placement, *arguments, dataset)
 
-        def lower(function: Callable[..., Tree], *like: Tree, **options: Any) -> Any:
-            return jax.jit(placement.spread(function), **options).lower(*placement.blank(like))
-
-        config, state, logged = (
-            training.blank_config,
-            training.blank_state,
-            training.store.logged_for_row(0, Moment(0, 0)),
-        )
+        config, logged = training.blank_config, training.store.logged_for_row(0, Moment(0, 0))
+        self.dataset = placement.share(training.store.dataset)
         with jax.default_device(device):  # the longest to compile goes first
-            self.train_chunk = compile_in_background(
-                lower(train_chunk, config, state, Chunk.towards(None, 0), logged, donate_argnums=1), device, "quick"
-            )
-            self.start = compile_in_background(
-                lower(training.start, config, key, key, training.logged_at_start), device, "least"
-            )
+            like = placement.blank((config, training.blank_state, Chunk.towards(None, 0), logged))
+            lowered = jax.jit(placement.spread(train_chunk), donate_argnums=1).lower(*like, dataset=self.dataset)
+            self.train_chunk = compile_in_background(lowered, device, "quick")
+            lowered = jax.jit(placement.spread(training.start)).lower(*placement.blank((config, key, key)))
+            self.start = compile_in_background(lowered, device, "least")
 
 
 class CompiledDriver:
@@ -67,8 +59,7 @@ class CompiledDriver:
         self._programs, self._placement, self._started = programs, programs.placement, started
         self._configs = self._placement.stack([as_arrays(config) for config in configs])
         keys = (self._placement.stack([stream_key(seed, use) for seed in seeds]) for use in _KEY_STREAMS)
-        logged = self._placement.stack([programs.training.logged_at_start] * len(seeds))
-        self._state: TrainState = programs.start.result()(self._configs, *keys, logged)
+        self._state: TrainState = programs.start.result()(self._configs, *keys)
         self._loaded: dict[int, TrainState] = {}
         self._on_host: dict[str, Tree] = {}
         self._chunk_rows = 1
@@ -86,10 +77,11 @@ class CompiledDriver:
         logged = self._placement.stack([learner.logged_for_row() for learner in self.learners])
         chunks = self._placement.stack([Chunk.towards(goal, 1 if logged else self._chunk_rows) for goal in goals])
         started = time.perf_counter()
-        self._state, made, records = self._programs.train_chunk.result()(self._configs, self._state, chunks, logged)
+        train_chunk, dataset = self._programs.train_chunk.result(), self._programs.dataset
+        self._state, made, records = train_chunk(self._configs, self._state, chunks, logged, dataset=dataset)
         made, records = jax.device_get((made, records))
         pace = max(made.max(), 1) / (time.perf_counter() - started)
-        self._chunk_rows = min(math.ceil(pace * _CHUNK_SECONDS), MOST_ROWS)
+        self._chunk_rows = min(math.ceil(pace * CHUNK_SECONDS), MOST_ROWS)
         each = zip(self.learners, made, goals, strict=True)
         return [learner.account(records, count, goal) if goal else Advance([]) for learner, count, goal in each]
 
@@ -117,6 +109,7 @@ class CompiledLearner(Learner):
         self._driver, self._index, self._training, self._seed = driver, index, programs.training, seed
         self.algorithm, self.num_envs = self._training.algorithm, self._training.collector.num_envs
         self._width, self._steps = programs.placement.width, 0
+        self.centring = Centring(self.algorithm.policy, enabled=False)
         self._longest_episode = self._training.logged.longest if self._training.logged else 0
 
     @property
@@ -127,6 +120,10 @@ class CompiledLearner(Learner):
     def state(self) -> Any:
         return jax.tree.map(np.array, self._driver.part_of(self._index, "learner"))
 
+    @state.setter
+    def state(self, state: Any) -> None:
+        self._driver.set_state(self._index, self._driver.state_of(self._index)._replace(learner=state))
+
     @property
     def policy(self) -> TrainedPolicy:
         return TrainedPolicy(self.algorithm.policy, self.algorithm.policy_params(self.state), [], self._longest_episode)
@@ -135,9 +132,7 @@ class CompiledLearner(Learner):
         return self._training.store.logged_for_row(self._seed, Moment(self.steps, self.updates))
 
     def start_from(self, policy: TrainedPolicy) -> None:
-        fresh = self._driver.state_of(self._index)
-        learner = started_from(self.algorithm, fresh.learner, policy)
-        self._driver.set_state(self._index, fresh._replace(learner=learner))
+        self.state = started_from(self.algorithm, self.state, policy)
 
     def account(self, records: Records, count: int, goal: Goal) -> Advance:
         """Turns this run's first `count` records into rows."""

@@ -21,7 +21,7 @@ from ...policies.trained_policy import TrainedPolicy
 from ..compilation import choose_devices, compile_in_background
 from ..compilation_cache import enable_compilation_cache
 from ..evaluation import cut_length, non_finite_in_episode, warn_of_cut_episode
-from .placement import Placement
+from ..placement import Placement
 
 _MOST_AT_ONCE = 256
 

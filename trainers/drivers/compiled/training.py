@@ -20,8 +20,8 @@ from ....utils.pytrees import tree_bytes
 from ....utils.seeding import BLANK_KEY
 from ....utils.trees import Tree, finite_rows
 from ...algorithm import AgentConfig, as_arrays
+from ..placement import Placement
 from ..protocol import Goal
-from .placement import Placement
 
 MOST_ROWS = 128
 """In one chunk."""
@@ -104,7 +104,8 @@ class CompiledTraining:
 
     def __init__(self, config: AgentConfig, env: CompiledEnv, num_envs: int, logged: LoggedPaths | None = None) -> None:
         self.env, self.algorithm, self.logged = env, config.build(env.spaces), logged
-        policy, site = self.algorithm.policy, Site(env.spaces, num_envs, env.time_limit, config, logged=logged)
+        self.site = site = Site(env.spaces, num_envs, env.time_limit, config, logged=logged)
+        policy = self.algorithm.policy
         self.collector = CompiledCollector(env, num_envs, policy.distribution.draw_noise, policy.blank_memory(num_envs))
         self.store = self.algorithm.store_at(site).compiled(site, self.collector)
         if self.store.most_steps > _MOST_CHUNK_STEPS:
@@ -112,27 +113,21 @@ class CompiledTraining:
                 f"an update could take {self.store.most_steps} steps, above the limit of {_MOST_CHUNK_STEPS}; "
                 "lower num_envs, the steps between updates or max_episode_steps"
             )
-        self.blank_config, self.logged_at_start = as_arrays(config), self.store.logged_at_start()
-        self._update = jax.jit(self.algorithm.update, inline=True)
-        self._init = (
-            jax.jit(self.algorithm.init),
-            jax.jit(lambda key, logged: self.collector.init(key, self.store.init(logged))),
-        )
-        self.blank_state: TrainState = jax.eval_shape(
-            self.start, self.blank_config, BLANK_KEY, BLANK_KEY, self.logged_at_start
-        )
+        self.blank_config, self._update = as_arrays(config), jax.jit(self.algorithm.update, inline=True)
+        self._init = jax.jit(self.algorithm.init), jax.jit(lambda key: self.collector.init(key, self.store.init()))
+        self.blank_state: TrainState = jax.eval_shape(self.start, self.blank_config, BLANK_KEY, BLANK_KEY)
 
-    def start(self, config: AgentConfig, learner_key: Array, collector_key: Array, logged: Tree) -> TrainState:
-        return TrainState(self._init[0](config, learner_key), self._init[1](collector_key, logged))
+    def start(self, config: AgentConfig, learner_key: Array, collector_key: Array) -> TrainState:
+        return TrainState(self._init[0](config, learner_key), self._init[1](collector_key))
 
     def train_chunk(
-        self, placement: Placement, config: AgentConfig, state: TrainState, chunk: Chunk, logged: Tree
+        self, placement: Placement, config: AgentConfig, state: TrainState, chunk: Chunk, logged: Tree, dataset: Tree
     ) -> tuple[TrainState, Array, Records]:
         """The new state, how many rows it made, and their records. A non-finite number ends the chunk."""
         # Jitted so that finding the record's shape does not trace everything a second time.
         make_row = jax.jit(functools.partial(self._make_row, placement), inline=True)
-        chunk = chunk if self.logged else chunk._replace(offline=None)
-        zero, active = jnp.int32(0), chunk.steps > 0
+        chunk = chunk._replace(offline=None) if logged is None else chunk
+        zero, active, logged = jnp.int32(0), chunk.steps > 0, (logged, dataset)
         blank = make_row.eval_shape(config, state, chunk, logged, zero, active)[1]
 
         def one_row(carry: Tree) -> Tree:
@@ -152,14 +147,14 @@ class CompiledTraining:
         config: AgentConfig,
         state: TrainState,
         chunk: Chunk,
-        logged: Tree,
+        logged: tuple[Tree, Tree],
         taken: Array,
         active: Array,
     ) -> tuple[TrainState, Record]:
         active = placement.width == 1 or active  # a run on its own has no others to idle beside
         functions = self.algorithm.act, self._update, lambda more: chunk.fraction(taken + more)
         turn = Turn(
-            config, *functions, active * (chunk.steps - taken), active, chunk.either(True, False), logged, placement
+            config, *functions, active * (chunk.steps - taken), active, chunk.either(True, False), *logged, placement
         )
         learner, collector, stats, metrics, updates = self.store.run_row(turn, *state)
         metrics = {name: jnp.reshape(value, ()) for name, value in metrics.items()}

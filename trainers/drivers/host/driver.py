@@ -31,15 +31,15 @@ def make_learner(config: AgentConfig, envs: Envs, seed: int, boundary: int = 1) 
 
 
 class HostDriver:
-    """A learner as the training loop's `Driver`. Compiling began at `started`."""
+    """Learners as the training loop's `Driver`, which trains them in turn. Compiling began at `started`."""
 
-    def __init__(self, learner: HostLearner, started: float) -> None:
-        self.learners, self._started = [learner], started
+    def __init__(self, learners: Sequence[HostLearner], started: float) -> None:
+        self.learners, self._started = learners, started
 
     def finish_compiling(self) -> float:
         self.learners[0].finish_compiling()
         return time.perf_counter() - self._started
 
     def advance(self, goals: Sequence[Goal | None], should_stop: Callable[[], bool]) -> list[Advance]:
-        (goal,) = goals
-        return [Advance([]) if goal is None else self.learners[0].advance(goal, should_stop)]
+        each = zip(self.learners, goals, strict=True)
+        return [Advance([]) if goal is None else learner.advance(goal, should_stop) for learner, goal in each]

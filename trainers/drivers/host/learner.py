@@ -44,6 +44,7 @@ class HostLearner(Learner):
         self.algorithm, self.programs, self._changes = programs.algorithm, programs, changes
         self.centring = Centring(self.algorithm.policy, self.algorithm.standardizes)
         self._sums: Array = None
+        self._updates: Any = None
         self._summed, config = 0, as_arrays(config)
         if compile_now:
             self.configure(config, collector.store.blank(), collector.store.wants_feedback)
@@ -59,7 +60,7 @@ class HostLearner(Learner):
         self._start_row()
 
     def _start_row(self) -> None:
-        self._sums, self._summed = self._updates.metrics.zeros, 0
+        self._sums, self._summed = self._updates and self._updates.metrics.zeros, 0
 
     def attach(self, collector: Collector) -> None:
         """From here on, this is the source."""
@@ -68,8 +69,9 @@ class HostLearner(Learner):
         collector.memory = self._actor.memory
 
     def finish_compiling(self) -> None:
-        self._actor.of(self.held)
-        self._updates.call  # noqa: B018
+        if self._updates:
+            self._actor.of(self.held)
+            self._updates.call  # noqa: B018
 
     @property
     def steps(self) -> int:
@@ -96,9 +98,7 @@ class HostLearner(Learner):
     def advance(self, goal: Goal, should_stop: Callable[[], bool] = lambda: False) -> Advance:
         """Trains up to the next row of metrics, unless `should_stop()` first."""
         if goal.offline:
-            for _ in range(self.store.rounds_per_row):
-                if self.updates < goal.step:
-                    self.learn(Moment(0, self.updates, offline=True))
+            self.learn(Moment(0, self.updates))
             return Advance([self._stamped(self.take_row(), goal)])
         for _ in self.rounds(goal, should_stop):
             if self.steps >= goal.step or not self.collector.rounds % self.store.rounds_per_row:

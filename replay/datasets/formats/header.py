@@ -1,4 +1,4 @@
-"""Finds the header of a CSV of steps, and what each of its columns holds."""
+"""Finds the header of a CSV of steps, and what each column of any such table holds."""
 
 import re
 import warnings
@@ -59,6 +59,15 @@ def read_header(file: TextIO, source: str) -> tuple[Header, dict[str, list[int]]
         or "it is not HDF5, .npz or a CSV with a header such as episode,obs_0,obs_1,action,reward,terminated; "
         "check the path, or add that line"
     )
+
+
+def column_roles(names: list[str], source: str) -> dict[str, list[int]]:
+    """The same for a table whose names are known. It need have no rewards."""
+    for role in ("observations", "actions"):
+        if not _matches(role, [*map(_key, names)]):
+            held = ", ".join(repr(name[:40]) for name in names[:8]) or "nothing"
+            raise InputError(f"it has no column for the {role}, only {held}; use names such as {_EXAMPLES[role]}")
+    return _places(names, source)
 
 
 def _key(name: str) -> str:
