@@ -10,6 +10,9 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 from harness.common import resident_peak_megabytes, run
 from harness.results import report
 
@@ -64,18 +67,47 @@ def write_csv(path, steps, european=False, interleaved=False):
         file.writelines(text.replace("@", str(repeat)) for repeat in range(steps // PATTERN))
 
 
+def write_parquet(path, steps):
+    """With LeRobot's columns, in groups of a million rows, which is pyarrow's default."""
+    data, rows = columns(steps), np.arange(steps)
+    table = {"next.reward": data["rewards"], "next.done": data["terminals"], "next.truncated": data["timeouts"]}
+    for name, values in {"observation.state": data["observations"], "action": data["actions"]}.items():
+        table[name] = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+    table |= {"episode_index": rows // EPISODE, "frame_index": rows % EPISODE}
+    pa.parquet.write_table(pa.table(table), path)
+
+
+def write_frame(path, steps):
+    """With a column for each number."""
+    data = columns(steps)
+    numbers = {f"{name}_{k}": x for name in ("observations", "actions") for k, x in enumerate(data.pop(name).T)}
+    pa.parquet.write_table(pa.table(data | numbers), path)
+
+
+def write_robomimic(path, steps):
+    data = columns(EPISODE)
+    with h5py.File(path, "w") as file:
+        for number in range(steps // EPISODE):
+            demo = {"obs/state": data["observations"], "actions": data["actions"], "rewards": data["rewards"]}
+            file.create_group(f"data/demo_{number}").update(demo | {"dones": data["terminals"]})
+
+
 WRITERS = {
     "D4RL HDF5": write_hdf5,
     "D4RL HDF5 with next observations": lambda path, steps: write_hdf5(path, steps, with_next=True),
     "Stable-Baselines npz": write_npz,
+    "robomimic HDF5": write_robomimic,
+    "Parquet": write_parquet,
+    "A DataFrame": write_frame,
     "CSV": write_csv,
     "CSV, decimal commas, episodes interleaved": lambda path, steps: write_csv(path, steps, True, True),
 }
 
 
-def measure(path):
+def measure(path, in_memory):
     """Runs in a process of its own."""
     warnings.simplefilter("error")
+    path = pd.read_parquet(path) if in_memory else path
     before, started = resident_peak_megabytes(reset=True), time.perf_counter()
     dataset = load_dataset(path, max_episode_steps=EPISODE)
     seconds, peak = time.perf_counter() - started, resident_peak_megabytes() - before
@@ -90,14 +122,14 @@ def main():
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
-        return measure(options.measure)
+        return measure(options.measure, options.only == "A DataFrame")
     tenth, rows = max(int(options.steps) // (10 * PATTERN), 1) * PATTERN, []
     for name in (name for name in WRITERS if options.only.lower() in name.lower()):
         results = []
         for steps in (tenth, 10 * tenth):
             with tempfile.TemporaryDirectory() as folder:
                 WRITERS[name](Path(folder) / "data", steps)
-                results.append(run([sys.executable, __file__, f"--measure={folder}/data"])[0])
+                results.append(run([sys.executable, __file__, f"--measure={folder}/data", f"--only={name}"])[0])
             assert results[-1]["episodes"] == steps // EPISODE
         small, large = results
         memory = f"{large['size']:,.0f} MB", f"{large['peak'] / large['size']:.2f}x"

@@ -14,7 +14,7 @@ PARTS = {
     name: [f"{name}.py"]
     for name in (
         *("scores", "time_to_result", "speed", "compiled", "limits", "objects", "spaces", "units", "faults"),
-        "datasets",
+        *("datasets", "ablations", "offline_control"),
         *("actors", "rollouts", "stores", "frames", "memory", "device_buffer"),
     )
 } | {"fine_tuning": ["offline.py"]}
@@ -23,11 +23,12 @@ PARTS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="*", metavar="PART", help="the parts to run; with none, it only rewrites")
-    parser.add_argument("--data", help="the folder of d3rlpy's two files; adds the part `offline`")
+    parser.add_argument("--data", help="a folder with d3rlpy/ and minari/; adds `offline` and `offline_methods`")
     parser.add_argument("--gpu", action="store_true", help="adds the part `gpu`")
     arguments, parts = parser.parse_args(), dict(PARTS)
     if arguments.data:
-        parts["offline"] = ["offline.py", f"--data={arguments.data}"]
+        parts["offline"] = ["offline.py", f"--data={arguments.data}/d3rlpy"]
+        parts["offline_methods"] = ["offline_control.py", f"--data={arguments.data}"]
     if arguments.gpu:
         parts["gpu"] = ["compiled.py", "--device=gpu"]
     names = parts if arguments.only is None else arguments.only

@@ -10,6 +10,7 @@ from nbclient import NotebookClient
 from support import ROOT
 
 NOTEBOOKS = sorted((ROOT / "examples").glob("*.ipynb"))
+CARTPOLE = ROOT.parent / "shared" / "data" / "d3rlpy" / "cartpole_v1.1.0.h5"
 WITHOUT_JAX = ("padding", "path_buffer")
 WITHOUT_SUMMARIES = ("padding",)
 
@@ -19,6 +20,7 @@ def kernel(tmp_path, monkeypatch):
     """This interpreter, whatever kernels the machine has, reached through sockets in the test's own directory."""
     for name in ("IPYTHONDIR", "JUPYTER_RUNTIME_DIR"):
         monkeypatch.setenv(name, str(tmp_path / name.lower()))
+    monkeypatch.setenv("CARTPOLE_DATA", str(CARTPOLE) if CARTPOLE.exists() else "")
     monkeypatch.delenv("MPLBACKEND", raising=False)
     spec = tmp_path / "kernels" / "own" / "kernel.json"
     spec.parent.mkdir(parents=True)

@@ -256,7 +256,9 @@ def test_steps_become_paths(db, coder):
             episode.append(Step([10 + t], t, 10**t, flag != ".", truncated=flag == "t"))
         episode.end()
     rollout.finalize()
-    assert [(p.observations[:, 0].tolist(), p.actions.tolist(), p.rewards.tolist(), p.terminated) for p in rollout.paths()] == [
+    assert [
+        (p.observations[:, 0].tolist(), p.actions.tolist(), p.rewards.tolist(), p.terminated) for p in rollout.paths()
+    ] == [
         ([10, 11, 12], [0, 1], [1, 110], True),
         ([10, 11, 12], [0, 1], [1, 110], False),
         ([10, 11, 12], [0, 1], [1, 10], False),
