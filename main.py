@@ -1,32 +1,4 @@
-"""Trains reinforcement-learning agents.
-
-  pathrl --config=NAME|FILE [--workdir=DIR] [--config.KEY=VALUE ...] [--flagfile=FILE] [--trust]
-      Trains. The same command on the same workdir resumes; a larger total_steps extends.
-  pathrl --config=NAME|FILE --sweep=KEY=A,B,C [--sweep=seed=0..4 ...] [--jobs=N] [--width=N]
-      Trains every combination, and ranks them. The same command again does only what is left.
-  pathrl --config=NAME|FILE --search=KEY=[log:]LOW..HIGH [--search=...] [--sweep=seed=0..2] [--trials=N]
-      Lets Optuna choose the settings to try.
-  pathrl --config=awr_offline --config.dataset=FILE [--config.env=ID] [--config.total_steps=N]
-      Learns from logged episodes, and with total_steps goes on online.
-  pathrl --config=NAME|FILE --config.actors=N [--ray_address=HOST:PORT] [--redis_url=URL]
-      Collects in other processes. With --sweep or --search, --ray_address spreads the members over a cluster.
-  pathrl actor --redis_url=URL [--trust] [--patience=SECONDS]
-      Collects for the learner that uses that server.
-  pathrl check --config=NAME|FILE [--config.KEY=VALUE ...]
-      Tries the environment for a few seconds, and says what would break or spoil a run.
-  pathrl report PATH [PATH ...] [--out=DIR]
-      Compares runs, sweeps and monitor CSVs in a table, a picture and a page.
-  pathrl eval --workdir=DIR [--episodes=N] [--checkpoint=latest|best] [--seed=N] [--env=ID] [--video] [--trust]
-      Plays a saved policy, with any --config.env_kwargs.KEY=VALUE. The last line of output is JSON.
-  pathrl record --workdir=DIR --out=data.hdf5 [--episodes=N] [--format=d4rl|minari] [--sample] [--overwrite]
-      Writes a saved policy's episodes as a dataset. It takes eval's other flags too.
-  pathrl export --workdir=DIR --out=policy.onnx [--checkpoint=latest|best]
-      Writes a saved policy as ONNX.
-  pathrl configs [NAME]
-      Lists the packaged configs, or one config's keys and values.
-
-For example: pathrl --config=ppo --config.env=Acrobot-v1 --config.total_steps=1e5 --workdir=runs/a
-"""
+"""The command `pathrl`: its flags, and which function each of its commands calls."""
 
 import importlib.util
 import json
@@ -59,54 +31,73 @@ from absl import flags  # noqa: E402
 import pathrl  # noqa: E402
 from pathrl.utils.errors import InputError, RunError, suggest  # noqa: E402
 from pathrl.utils.io.flag_files import expand_flag_files, split_overrides  # noqa: E402
+from pathrl.utils.settings import checked_value  # noqa: E402
 from pathrl.utils.system.resources import claim_process  # noqa: E402
 
 __all__ = ["main"]
 
 _URL_VARIABLE = "PATHRL_REDIS_URL"
 
+_TEXT_FLAGS = {
+    "config": "A packaged name, a Python file, a run's config.json, or a YAML file of RL Zoo.",
+    "workdir": "The directory of the run or the sweep.",
+    "trials": "How many settings a search tries. By default, 20.",
+    "rank_by": "The evaluation metric to rank by, such as success, or -length for the least.",
+    "jobs": "The most worker processes of a sweep. By default, one for each core.",
+    "width": "The most members of a sweep in one vmap. By default, as many as fit.",
+    "cpus": "The CPUs that each job of a sweep on Ray needs. By default, 1.",
+    "gpus": "The GPUs that each job of a sweep on Ray needs. By default, none.",
+    "ray_address": "The Ray cluster for actors or for a sweep: HOST:PORT or auto.",
+    "redis_url": f"The actors' Redis server. The value env reads it from {_URL_VARIABLE}.",
+    "patience": "The seconds to wait for a learner. By default, 600.",
+    "out": "Where to write.",
+    "checkpoint": "Which of the run's policies to use: latest, which is the default, or best.",
+    "format": "The dataset's format: d4rl or minari. By default, the suffix of --out decides.",
+    "env": "An environment to play in place of the run's.",
+    "episodes": "How many episodes to play. By default, the run's eval_episodes.",
+    "seed": "The episodes' seed. By default, the run's.",
+}
+_REPEATED_FLAGS = {
+    "sweep": "Values to train: KEY=A,B,C or KEY=0..4.",
+    "search": "Values to search among: KEY=LOW..HIGH, KEY=log:LOW..HIGH or KEY=A,B,C.",
+    "callback": "A function to call with each row of metrics, as module:name.",
+    "track": "Send the config and the metrics to wandb or mlflow.",
+}
+_SWITCHES = {
+    "sample": "Sample the actions, in place of taking the most likely.",
+    "video": "Record the episodes in the run's videos/.",
+    "overwrite": "Replace a file that is in the way.",
+    "accept_env_change": "Go on with a run whose environment has changed.",
+    "trust": "Import the code that a run or its config.json names.",
+    "version": "Show pathrl's version.",
+}
+
 
 def _define_flags() -> flags.FlagValues:
     values = flags.FlagValues()
-    flags.DEFINE_string("config", None, "A packaged name, a Python file, or a run's config.json.", values)
-    flags.DEFINE_string("workdir", None, "The run's directory. By default, a new one under runs/.", values)
-    flags.DEFINE_multi_string("sweep", [], "KEY=A,B,C or KEY=0..4; repeat it for a grid.", values)
-    flags.DEFINE_multi_string("search", [], "KEY=LOW..HIGH, KEY=log:LOW..HIGH or KEY=A,B,C; may be repeated.", values)
-    flags.DEFINE_string("trials", None, "search: how many settings to try. By default, 20.", values)
-    flags.DEFINE_string("jobs", None, "sweep: the most worker processes. By default, one for each core.", values)
-    flags.DEFINE_string("width", None, "sweep: the most members in one vmap. By default, as many as fit.", values)
-    flags.DEFINE_string("cpus", None, "sweep on Ray: the CPUs that each job needs. By default, 1.", values)
-    flags.DEFINE_string("gpus", None, "sweep on Ray: the GPUs that each job needs. By default, none.", values)
-    flags.DEFINE_string("ray_address", None, "The Ray cluster for actors or for a sweep: HOST:PORT or auto.", values)
-    flags.DEFINE_string("redis_url", None, f"The actors' Redis server; `env` reads it from {_URL_VARIABLE}.", values)
-    flags.DEFINE_string("patience", None, "actor: the seconds to wait for a learner. By default, 600.", values)
-    flags.DEFINE_string("out", None, "Where to write. For report, by default the one folder given or ./report.", values)
-    flags.DEFINE_string("format", None, "record: d4rl or minari. By default, --out's suffix decides.", values)
-    flags.DEFINE_bool("sample", False, "record: sample the actions, in place of taking the most likely.", values)
-    flags.DEFINE_string("env", None, "eval, record: an environment to play in place of the run's.", values)
-    flags.DEFINE_string("episodes", None, "eval, record: how many. By default, the run's eval_episodes.", values)
-    flags.DEFINE_enum("checkpoint", "latest", ["latest", "best"], "Which of a run's policies to use.", values)
-    flags.DEFINE_string("seed", None, "eval, record: the episodes' seed. By default, the run's.", values)
-    flags.DEFINE_bool("video", False, "eval: record the episodes in the run's videos/.", values)
-    flags.DEFINE_bool("overwrite", False, "record, export, report: replace a file that is in the way.", values)
-    flags.DEFINE_bool("accept_env_change", False, "Go on with a run whose environment has changed.", values)
-    flags.DEFINE_bool("trust", False, "Import the code that a run or its config.json names.", values)
+    for name, text in _TEXT_FLAGS.items():
+        flags.DEFINE_string(name, None, text, values)
+    for name, text in _REPEATED_FLAGS.items():
+        flags.DEFINE_multi_string(name, [], text, values)
+    for name, text in _SWITCHES.items():
+        flags.DEFINE_bool(name, False, text, values)
     flags.DEFINE_bool("help", False, "Show this text.", values, short_name="h")
-    flags.DEFINE_bool("version", False, "Show pathrl's version.", values)
     return values
 
 
 def _train(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
     _required(values, "config", "try --config=awr_cartpole, or see pathrl --help")
     many = ["sweep", "search"]
-    for flag, needs in ({"trials": ["search"]} | dict.fromkeys(["jobs", "width", "cpus", "gpus"], many)).items():
+    for flag, needs in (
+        {"trials": ["search"]} | dict.fromkeys(["jobs", "width", "cpus", "gpus", "rank_by"], many)
+    ).items():
         if values[flag].present and not any(values[needed].present for needed in needs):
             raise InputError(f"--{flag} has no use here; add --{needs[0]}, or leave it out")
     if values.sweep or values.search:
         _sweep(values, overrides)
         return
     config = pathrl.load_config(values.config, overrides, trust=values.trust)
-    options = _options(values, "ray_address", "accept_env_change")
+    options = _options(values, "ray_address", "accept_env_change") | _observers(values)
     result = pathrl.train(config, values.workdir, redis_url=_redis_url(values), **options)
     print(json.dumps({"workdir": str(result.workdir), **result.summary}))
 
@@ -114,6 +105,13 @@ def _train(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
 def _options(values: flags.FlagValues, *names: str) -> dict[str, Any]:
     """Those flags as keywords. One with no value is left to the function's own default."""
     return {name: values[name].value for name in names if values[name].value is not None}
+
+
+def _observers(values: flags.FlagValues) -> dict[str, Any]:
+    from pathrl.trainers.drivers.callbacks import UserCallback
+
+    names = [checked_value("callback", name, UserCallback) for name in values.callback]
+    return {"callbacks": [name.load() for name in names], "track": values.track}
 
 
 def _redis_url(values: flags.FlagValues) -> str | None:
@@ -138,7 +136,8 @@ def _sweep(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
         raise InputError("a sweep's members have no actors; leave --redis_url out, or use --ray_address")
     grid, ranges = parse_grid(values.sweep), parse_ranges(values.search)
     config = pathrl.load_config(values.config, overrides, trust=values.trust)
-    options = _options(values, "jobs", "width", "ray_address", "cpus", "gpus", "trials")
+    options = _options(values, "jobs", "width", "ray_address", "cpus", "gpus", "trials", "rank_by")
+    options |= _observers(values)
     if not ranges:
         result = pathrl.sweep(config, grid, values.workdir, accept_env_change=values.accept_env_change, **options)
     elif values.accept_env_change:
@@ -164,13 +163,17 @@ def _check(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
 
 
 def _report(values: flags.FlagValues, overrides: dict[str, Any], *paths: str) -> None:
-    _print_comparison(pathrl.report(paths, values.out, overwrite=values.overwrite))
+    _print_comparison(pathrl.report(paths, values.out, overwrite=values.overwrite, rank_by=values.rank_by))
 
 
 def _print_comparison(comparison: "pathrl.Comparison | None", **facts: Any) -> None:
     if comparison is not None:
         print(comparison.table, end="\n\n")
-        facts |= {"page": str(comparison.page), "picture": str(comparison.picture)}
+        (first, *_), several = comparison.ranking, len({row["env"] for row in comparison.ranking}) > 1
+        best = (
+            None if several or not first["workdirs"] else {key: first[key] for key in ("settings", "iqm", "workdirs")}
+        )
+        facts |= {"best": best, "page": str(comparison.page), "picture": str(comparison.picture)}
     print(json.dumps(facts))
 
 
@@ -216,26 +219,87 @@ def _list_configs(values: flags.FlagValues, overrides: dict[str, Any], name: str
 
 
 class _Command(NamedTuple):
+    """`usages` has each way to call it, and a sentence on what that does."""
+
     run: Callable[..., None]
     flag_names: tuple[str, ...]
+    usages: dict[str, str]
     takes_overrides: bool = False
     most_arguments: int = 0
 
 
-_TRAINING_FLAGS = ("config", "trust", "workdir", "ray_address", "redis_url", "accept_env_change")
-_SWEEP_FLAGS = ("sweep", "search", "trials", "jobs", "width", "cpus", "gpus")
+_TRAINING_FLAGS = ("config", "workdir", "trust", "callback", "track", "accept_env_change", "ray_address", "redis_url")
+_SWEEP_FLAGS = ("sweep", "search", "trials", "rank_by", "jobs", "width", "cpus", "gpus")
 _COMMANDS = {
-    "train": _Command(_train, (*_TRAINING_FLAGS, *_SWEEP_FLAGS), takes_overrides=True),
-    "check": _Command(_check, ("config", "trust"), takes_overrides=True),
-    "actor": _Command(_act, ("redis_url", "trust", "patience")),
-    "report": _Command(_report, ("out", "overwrite"), most_arguments=sys.maxsize),
-    "eval": _Command(_evaluate, ("workdir", "episodes", "video", *_PLAYING_FLAGS), takes_overrides=True),
-    "record": _Command(
-        _record, ("workdir", "episodes", "out", "format", "sample", "overwrite", *_PLAYING_FLAGS), takes_overrides=True
+    "train": _Command(
+        _train,
+        (*_TRAINING_FLAGS, *_SWEEP_FLAGS),
+        {
+            "--config=NAME|FILE [--workdir=DIR] [--config.KEY=VALUE ...] [--flagfile=FILE]": (
+                "Trains, by default in a new directory under runs/. The same command on the same workdir resumes."
+            ),
+            "--config=NAME|FILE --sweep=KEY=A,B,C [--sweep=seed=0..4 ...]": "Trains every combination, and ranks them.",
+            "--config=NAME|FILE --search=KEY=[log:]LOW..HIGH [--sweep=seed=0..2]": "Lets Optuna choose what to try.",
+            "--config=iql_offline --config.dataset=FILE [--config.env=ID] [--config.total_steps=N]": (
+                "Learns from logged episodes, and with total_steps goes on online."
+            ),
+            "--config=NAME|FILE --config.actors=N": "Collects in other processes.",
+        },
+        takes_overrides=True,
     ),
-    "export": _Command(_export, ("workdir", "out", "checkpoint", "overwrite")),
-    "configs": _Command(_list_configs, ("trust",), takes_overrides=True, most_arguments=1),
+    "check": _Command(
+        _check,
+        ("config", "trust"),
+        {"check --config=NAME|FILE [--config.KEY=VALUE ...]": "Says what in the environment would spoil a run."},
+        takes_overrides=True,
+    ),
+    "eval": _Command(
+        _evaluate,
+        ("workdir", "episodes", "video", *_PLAYING_FLAGS),
+        {"eval --workdir=DIR [--config.env_kwargs.KEY=VALUE]": "Plays a run's policy, or that of a sweep's winner."},
+        takes_overrides=True,
+    ),
+    "record": _Command(
+        _record,
+        ("workdir", "episodes", "out", "format", "sample", "overwrite", *_PLAYING_FLAGS),
+        {"record --workdir=DIR --out=data.hdf5 [--config.env_kwargs.KEY=VALUE]": "Writes its episodes as a dataset."},
+        takes_overrides=True,
+    ),
+    "export": _Command(
+        _export,
+        ("workdir", "out", "checkpoint", "overwrite"),
+        {"export --workdir=DIR --out=policy.onnx": "Writes a run's policy, or that of a sweep's winner, as ONNX."},
+    ),
+    "report": _Command(
+        _report,
+        ("out", "rank_by", "overwrite"),
+        {"report PATH [PATH ...]": "Compares runs, sweeps and monitor CSVs, in the one folder given or in ./report."},
+        most_arguments=sys.maxsize,
+    ),
+    "actor": _Command(
+        _act,
+        ("redis_url", "trust", "patience"),
+        {"actor --redis_url=URL": "Collects for the learner that uses that server."},
+    ),
+    "configs": _Command(
+        _list_configs,
+        ("trust",),
+        {"configs [NAME] [--config.KEY=VALUE ...]": "Lists the packaged configs, or one config's keys and values."},
+        takes_overrides=True,
+        most_arguments=1,
+    ),
 }
+
+
+def _help(name: str | None) -> str:
+    """Of one command; or of all, with the flags of training."""
+    commands = [_COMMANDS[name]] if name else _COMMANDS.values()
+    usages = [f"  pathrl {usage}\n      {text}" for command in commands for usage, text in command.usages.items()]
+    names = _COMMANDS[name].flag_names if name else (*_COMMANDS["train"].flag_names, "version")
+    texts = _TEXT_FLAGS | _SWITCHES | {flag: f"{text} It may be repeated." for flag, text in _REPEATED_FLAGS.items()}
+    listed = [f"  --{flag:<17} {texts[flag]}" for flag in names]
+    more = [] if name else ["", "`pathrl COMMAND --help` lists the flags of another command."]
+    return "\n".join([*usages, "", "Flags:", *listed, *more])
 
 
 def _run(arguments: Sequence[str]) -> None:
@@ -251,20 +315,19 @@ def _run(arguments: Sequence[str]) -> None:
     if values.version:
         print(f"pathrl {pathrl.__version__}")
         return
+    if words and words[0] not in _COMMANDS:
+        raise InputError(f"unknown command {words[0]!r}; {suggest(words[0], _COMMANDS, 'see pathrl --help')}")
     if values.help:
-        listed = [f"  --{name:<17} {values[name].help}" for name in values if len(name) > 1]
-        print(__doc__, "Flags:", *listed, sep="\n")
+        print(_help(words[0] if words else None))
         return
     name, *words = words or ["train"]
-    if name not in _COMMANDS:
-        raise InputError(f"unknown command {name!r}; {suggest(name, _COMMANDS, 'see pathrl --help')}")
     command = _COMMANDS[name]
     stray = [f"--{flag}" for flag in values if values[flag].present and flag not in command.flag_names]
     stray += [f"--config.{key}" for key in overrides if not command.takes_overrides]
     stray += words[command.most_arguments :]
     if stray:
         is_setting = name == "train" and stray[0] in ("--seed", "--video", "--env")
-        fix = f"write --config.{stray[0][2:]}" if is_setting else "see pathrl --help"
+        fix = f"write --config.{stray[0][2:]}" if is_setting else f"see pathrl {name} --help"
         raise InputError(f"{name} does not take {stray[0]}; {fix}")
     command.run(values, overrides, *words)
 

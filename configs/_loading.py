@@ -1,7 +1,8 @@
-"""Finds a config by packaged name, Python file or JSON file, and lists it for the `configs` command."""
+"""Finds a config by packaged name, Python file, JSON file or Zoo file, and lists it for the `configs` command."""
 
 import dataclasses
 import importlib
+import shlex
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,9 @@ from ..trainers.drivers.migrations import FIRST_VERSION, RUN_FORMAT, migrated_co
 from ..utils.errors import InputError, one_line, suggest
 from ..utils.io.files import PathLike, read_json
 from ..utils.system.imports import run_python_file
-from ._schema import AgentClass, Config, flatten, references, setting_text, with_overrides
+from ..utils.system.progress import say
+from ._schema import AgentClass, Config, as_json, flatten, references, setting_text, with_overrides
+from ._zoo import is_zoo_file, zoo_overrides
 
 RECORD_KEYS = (*RUN_FORMAT.stamp, FIRST_VERSION, "identity", "versions", AgentClass.key)
 """What config.json holds besides settings."""
@@ -34,7 +37,8 @@ def load_config(name: PathLike, overrides: Mapping[str, Any] | None = None, *, t
     """Loads a config, and replaces some of its keys.
 
     Args:
-        name: a packaged name, a Python file, whose `get_config()` is run, or a JSON file such as a run's config.json.
+        name: a packaged name, a Python file, whose `get_config()` is run, a JSON file such as a run's config.json, or
+            a YAML file of RL Zoo, whose entry `overrides["env"]` chooses.
         overrides: values by dotted key, as in `{"agent.gamma": 0.9}`.
         trust: lets a JSON file's algorithm, optimiser, schedule or extra loss be imported, which runs its code.
 
@@ -55,10 +59,14 @@ def load_config(name: PathLike, overrides: Mapping[str, Any] | None = None, *, t
         config = with_overrides(packaged[algorithm](), {} if str(name) == algorithm else packaged[str(name)]())
     elif path.suffix.lower() == ".json":
         config = _with_code_loaded(_from_json(read_json(path), path, trust), flatten(overrides), trust)
+    elif is_zoo_file(path):
+        return _from_zoo(path, flatten(overrides))
     elif path.suffix == ".py" and path.is_file():
         config = _from_python(path)
     else:
-        fix = suggest(path.stem, packaged_configs(), "give a .py or .json file, or a name that `pathrl configs` lists")
+        fix = suggest(
+            path.stem, packaged_configs(), "give a .py, .json or .yml file, or a name that `pathrl configs` lists"
+        )
         raise InputError(f"there is no config {str(name)!r}; {fix}")
     return with_overrides(config, overrides)
 
@@ -81,6 +89,21 @@ def _from_json(values: Any, source: PathLike, trust: bool) -> Config:
             "or for an algorithm of your own, pass its Python config file"
         )
     return load_config(values["algorithm"], settings)
+
+
+def _from_zoo(path: Path, given: Mapping[str, Any]) -> Config:
+    """Says which flags give the same config."""
+    algorithm, entry, overrides, notes = zoo_overrides(path, given)
+    try:
+        config = with_overrides(general := load_config(algorithm), overrides)
+    except InputError as error:
+        raise InputError(f"{path}, {entry}: {error}") from error
+    usual, own = flatten(as_json(general)), flatten(as_json(config))
+    flags = [f"--config.{key}={setting_text(value)}" for key, value in own.items() if value != usual[key]]
+    say(f"{path}, {entry}, amounts to: {shlex.join([f'--config={algorithm}', *flags])}")
+    for note in notes:
+        say(f"note: {note}")
+    return config
 
 
 def _of_own_class(name: AgentClass, settings: Mapping[str, Any]) -> Config:

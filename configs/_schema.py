@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
 from ..trainers.algorithm import AgentConfig
+from ..trainers.sb3_words import advice, equivalent_of
 from ..utils.errors import InputError, suggest
 from ..utils.references import Reference
 from ..utils.settings import Settings, setting
@@ -38,6 +39,7 @@ class RunSettings(Settings):
     )
     eval_on_train_env: bool = setting(False, "Evaluate on training's own instances, truncating their open episodes.")
     max_episode_steps: int | None = setting(None, "A time limit, in place of the registered one.", least=1)
+    env_frame_stack: int = setting(1, "Each observation is this many of the latest, on a new axis.", least=1, most=1000)
     num_envs: int = setting(1, "Environments stepped together.", least=1, most=2**16)
     env_workers: int = setting(0, "Processes to spread slow environments over; 0 for none.", least=0, most=1024)
     env_timeout: float | None = setting(
@@ -237,10 +239,7 @@ def with_overrides(config: Config, overrides: Mapping[str, Any]) -> Config:
         if section in kwargs and name:
             kwargs[section][name] = value
         elif key not in known:
-            moved = [other for other in known if other.rpartition(".")[2] == str(key).rpartition(".")[2]]
-            listing = f"list the keys with: pathrl configs {config.algorithm}"
-            fix = f"did you mean {moved[0]!r}?" if moved else suggest(str(key), known, listing)
-            raise InputError(f"unknown config key {key!r}; {fix}")
+            raise InputError(f"unknown config key {key!r}; {_fix_for(str(key), known, config.algorithm)}")
         elif section == "agent":
             agent[name] = value
         else:
@@ -255,6 +254,15 @@ def with_overrides(config: Config, overrides: Mapping[str, Any]) -> Config:
     }
     changes |= {key: with_nested(getattr(config, key) or {}, own) for key, own in kwargs.items() if own}
     return dataclasses.replace(config, **changes)
+
+
+def _fix_for(key: str, known: Mapping[str, Any], algorithm: str) -> str:
+    word = key.rpartition(".")[2]
+    if moved := [other for other in known if other.rpartition(".")[2] == word and word != "frame_stack"]:
+        return f"did you mean {moved[0]!r}?"
+    if (found := equivalent_of(word, algorithm)) and found.key in (None, *known):
+        return advice(found, found.key)
+    return suggest(key, known, f"list the keys with: pathrl configs {algorithm}")
 
 
 def with_nested(values: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import gymnasium
+
 from ..utils.errors import InputError, RunError, suggest
 from ..utils.system.imports import import_extra, import_user_module, missing_extra
 from .base import FIND_MASKS, NO_MASKS, Envs, InfoMasks
@@ -84,13 +86,26 @@ def _find_spec(registry: Mapping[str, Any], name: str) -> Any:
     return registry.get(name) or max(versions, key=lambda spec: spec.version, default=None)
 
 
+def with_stacked_frames(factory: EnvFactory, frames: int) -> EnvFactory:
+    """Its observations are the latest `frames`, along a new first axis. Before an episode's start they are 0."""
+    if frames > 1 and isinstance(factory, GameFactory | PoolFactory):
+        raise InputError(f"env_frame_stack={frames} is not for Atari or EnvPool; set env_kwargs.frame_stack")
+    return factory if frames == 1 else functools.partial(_stacked, factory, frames)
+
+
+def _stacked(factory: EnvFactory, frames: int) -> Any:
+    if not isinstance(env := factory(), gymnasium.Env):
+        raise InputError(f"env_frame_stack={frames} needs a single Gymnasium environment; stack the frames in env_fn")
+    return gymnasium.wrappers.FrameStackObservation(env, frames, padding_type="zero")
+
+
 def clips_rewards(factory: EnvFactory) -> bool:
     """Whether training on the factory's environments should see only the sign of each reward."""
     return isinstance(factory, GameFactory | PoolFactory) and factory.clip_rewards
 
 
-def takes_fire_setting(env_id: str, backend: str, kwargs: Mapping[str, Any]) -> bool:
-    """Whether `env_kwargs.fire` may be set: the id is a preprocessed Atari game, and its library is installed.
+def is_preprocessed_game(env_id: str, backend: str, kwargs: Mapping[str, Any]) -> bool:
+    """Whether the id is an Atari game that pathrl preprocesses, and its library is installed.
 
     The module of a `module:Id` is not imported here, so an id that it registers counts only once it has been.
     """

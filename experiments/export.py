@@ -11,7 +11,7 @@ from ..trainers.drivers.checkpoints import CheckpointName
 from ..trainers.policies.onnx import onnx_model
 from ..utils.errors import InputError
 from ..utils.io.files import PathLike, check_replaceable, first_bytes, replacing
-from .run.directory import RunDirectory
+from .reports.winner import run_or_winner
 
 __all__ = ["export"]
 
@@ -20,7 +20,7 @@ def export(workdir: PathLike, out: PathLike, *, checkpoint: CheckpointName = "la
     """Writes a saved policy as ONNX. This makes no environment and runs none of the run's code.
 
     Args:
-        workdir: a run's directory, or that of a saved object.
+        workdir: a run's directory, that of a saved object, or a sweep's, which stands for its best member.
         out: the file. It is replaced only once the new one is whole.
         checkpoint: "latest" or "best".
         overwrite: replace a file that is not an earlier export.
@@ -30,7 +30,7 @@ def export(workdir: PathLike, out: PathLike, *, checkpoint: CheckpointName = "la
     """
     if not os.fspath(out):
         raise InputError("out is empty; give a file to write, such as policy.onnx")
-    path, directory = Path(out).expanduser(), RunDirectory(workdir)
+    path, directory = Path(out).expanduser(), run_or_winner(workdir)
     check_replaceable(path, overwrite, _is_export)
     policy, step = directory.checkpoints.load_policy(checkpoint)
     config = directory.read_config() if directory.holds_run() else {}  # a model saved from Python has none

@@ -14,7 +14,7 @@ from ..trainers.policies.trained_policy import TrainedPolicy
 from ..utils.io.files import PathLike
 from ..utils.settings import whole_number
 from ..utils.system.progress import say
-from .run.directory import RunDirectory
+from .reports.winner import run_or_winner
 from .run.environments import require_playable, stored_environments
 from .run.evaluators import policy_episodes
 from .video import Camera
@@ -28,7 +28,7 @@ def load_policy(
     """Loads a saved policy. This makes no environment and runs no code of the run's.
 
     Args:
-        workdir: a run's directory, or that of a saved object.
+        workdir: a run's directory, that of a saved object, or a sweep's, which stands for its best member.
         checkpoint: "latest" or "best".
         network: your own network, if the run had one.
         trust: in place of `network`, import the one that the run names.
@@ -43,7 +43,7 @@ def load_policy(
         >>> pathrl.load_policy(workdir, "best")([[0.0, 0.1, 0.0, -0.1]] * 3).shape
         (3,)
     """
-    return RunDirectory(workdir).checkpoints.load_policy(checkpoint)[0].with_network(network, trust)
+    return run_or_winner(workdir).checkpoints.load_policy(checkpoint)[0].with_network(network, trust)
 
 
 class SavedRun:
@@ -61,7 +61,7 @@ class SavedRun:
         network: Any,
         env_kwargs: Mapping[str, Any] | None,
     ) -> None:
-        self.directory = RunDirectory(workdir)
+        self.directory = run_or_winner(workdir)
         values = self.directory.read_config() | ({} if seed is None else {"seed": seed})
         if episodes is None:
             episodes = values.get("eval_episodes") or RunSettings.eval_episodes
@@ -97,7 +97,7 @@ def evaluate(
     """Plays a saved policy with its most likely actions.
 
     Args:
-        workdir: a run's directory.
+        workdir: a run's directory, or a sweep's, which stands for its best member.
         episodes: how many; by default the run's `eval_episodes`.
         checkpoint: "latest" or "best".
         seed: of the episodes; by default the run's, which gives those of its evaluations.
@@ -109,8 +109,8 @@ def evaluate(
         env_kwargs: go on top of the environment's keywords.
 
     Returns:
-        `return_mean`, `return_std`, each episode's `returns` and `lengths`, `cut_episodes`, the means of `info` and the
-        policy's `step`. With `video`, `videos` lists the files.
+        `return_mean`, `return_std`, each episode's `returns` and `lengths`, `cut_episodes`, the means of `info`, and
+        the policy's `step` and `workdir`. With `video`, `videos` lists the files.
 
     Examples:
         >>> import pathrl
@@ -134,6 +134,7 @@ def evaluate(
         "cut_episodes": metrics["eval/cut_episodes"],
         "info": {name.removeprefix("eval/info/"): x for name, x in metrics.items() if name.startswith("eval/info/")},
         "step": step,
+        "workdir": str(run.directory.path),
     }
     if camera is not None:
         say(f"recording {sum(episode.length + 1 for episode in played):,} frames")

@@ -6,6 +6,7 @@ from typing import Any
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from ...utils.errors import InputError
+from ..spaces.base import class_names
 
 
 def carries_info(env: Any, result: Any) -> bool:
@@ -18,6 +19,11 @@ def carries_info(env: Any, result: Any) -> bool:
 
 
 def require_parts(env: Any, *names: str) -> None:
+    if hasattr(env, "possible_agents") or {"AECEnv", "ParallelEnv"} & class_names(env):
+        raise InputError(
+            f"{type(env).__name__} is a PettingZoo environment, and multi-agent learning is not supported; wrap it as "
+            "a Gymnasium environment for one agent, in which the others are part of the world"
+        )
     for name in names:
         if not hasattr(env, name):
             raise InputError(f"{env!r} is not an environment: it has no {name}; pass a Gymnasium one or a PureEnv")

@@ -22,6 +22,7 @@ from ..spaces.mask_formats import MaskError, member_mask
 from ..spaces.masks import MaskGuard, find_info_masks, mask_in, warn_of_late_mask
 from ..spaces.observations import ObservationError, observation_checker
 from .action_history import MAX_REPLAYED_STEPS
+from .curriculum import Call, CallLog, Repeater, make_call
 from .normalizing_wrappers import RAW_RETURN, Normalized
 from .single import declared_time_limit
 
@@ -55,6 +56,7 @@ class GymnasiumVectorEnvs:
         self._normalized = Normalized.around(env, self._observers or 0)
         self._env = self._normalized or env
         self._wrappers_at_reset: list[Tree] = []
+        self._given, self._log = env, CallLog()
         if time_limit is not None and (self.time_limit is None or self.time_limit > time_limit):
             own = f"its members' own is {self.time_limit}" if self.time_limit else "its members declare none"
             raise InputError(
@@ -89,6 +91,7 @@ class GymnasiumVectorEnvs:
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._seed, self._actions, self._resetting = seeds[0], [], []
+        self._log.reset()
         early, self._early, self._calls, self._starts = self._early, None, 0, [0] * self.num_envs
         try:
             observations, infos = early[1] if early and early[0] == self._seed else self._seeded_reset(self._seed)
@@ -194,20 +197,35 @@ class GymnasiumVectorEnvs:
     def snapshot(self) -> list[Tree]:
         actions = self._actions and tree_stack(self._actions)
         wrappers = {"wrappers_at_reset": self._wrappers_at_reset, "wrappers": self.call_wrappers("wrapper_state")}
-        return [{"seed": self._seed, "actions": actions, "observations": tree_copy(self.observations), **wrappers}]
+        own = {"seed": self._seed, "actions": actions, "observations": tree_copy(self.observations)}
+        return [own | wrappers | self._log.saved()]
 
     def restore(self, snapshots: Sequence[Tree], spare_seeds: Sequence[int]) -> list[int]:
-        saved = snapshots[0]
-        if saved["actions"] is not None and "observations" in saved:
+        saved, calls = snapshots[0], Repeater(snapshots[0], self._make_call)
+        if replayed := saved["actions"] is not None and "observations" in saved:
+            calls.up_to()
             self._load_wrappers(saved.get("wrappers_at_reset", []))
             self.reset([saved["seed"]])
-            for call in range(count_rows(saved["actions"])):
-                self.step(tree_copy(tree_take(saved["actions"], call)))
-            if tree_equal(self.observations, saved["observations"]):
-                return []
+            for step in range(count_rows(saved["actions"])):
+                calls.up_to(step)
+                self.step(tree_copy(tree_take(saved["actions"], step)))
+        self._log = calls.finish()
+        if replayed and tree_equal(self.observations, saved["observations"]):
+            return []
         self._load_wrappers(saved.get("wrappers", []))
         self.reset(spare_seeds)
         return list(range(self.num_envs))
+
+    def call(self, call: Call) -> list[Any]:
+        answers = self._make_call(call)
+        self._log.add(self._calls, call)
+        return answers
+
+    def _make_call(self, call: Call) -> list[Any]:
+        """Of each member of Gymnasium's own classes. Any other vector environment answers once, for itself."""
+        if _has_guards(self._inner):
+            return list(self._inner.call("pathrl_call", call))
+        return [make_call(self._given, call)]
 
     def call_wrappers(self, method: str, *arguments: Any) -> list[Any]:
         """The members' answers, and then the whole vector's."""
@@ -265,6 +283,11 @@ def _member_mask(infos: Any, index: int) -> Any:
     return member_mask(infos.get(MASK_KEY), index) if given is None or given[index] else None
 
 
+def _has_guards(vector: Any) -> bool:
+    is_async = isinstance(vector, gymnasium.vector.AsyncVectorEnv) and getattr(vector, "worker", None) is None
+    return is_async or isinstance(vector, gymnasium.vector.SyncVectorEnv)
+
+
 def _guard_members(vector: Any) -> tuple[int | None, int | None]:
     """Guards an unwrapped vector environment's members, where they can be reached.
 
@@ -273,7 +296,7 @@ def _guard_members(vector: Any) -> tuple[int | None, int | None]:
     """
     if isinstance(vector, gymnasium.vector.SyncVectorEnv):
         found = [_guard(member, number) for number, member in enumerate(vector.envs)]
-    elif isinstance(vector, gymnasium.vector.AsyncVectorEnv) and getattr(vector, "worker", None) is None:
+    elif _has_guards(vector):
         vector.set_attr("pathrl_guard", [functools.partial(_guard_in_worker, n) for n in range(vector.num_envs)])
         found = list(vector.call("pathrl_guard"))
     elif members := getattr(vector, "envs", None):
@@ -289,6 +312,7 @@ def _guard(env: Any, number: int) -> tuple[int | None, int | None]:
     if not isinstance(guard := getattr(env.step, "__self__", None), _Guard):
         guard = _Guard(env, number)
         env.reset, env.step, env.pathrl_wrappers = guard.reset, guard.step, guard.call_wrappers
+        env.pathrl_call = functools.partial(make_call, env)
     return declared_time_limit(env), guard.normalized.observers if guard.normalized else None
 
 

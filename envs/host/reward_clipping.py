@@ -1,11 +1,13 @@
 """An `Envs` wrapper that clips each reward to its sign, as Atari training does."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ...utils.trees import Tree
 from ..base import Envs, Step
+from .curriculum import Call, call_envs
 
 
 class ClippedRewards:
@@ -35,6 +37,9 @@ class ClippedRewards:
         lost = self._envs.restore(snapshots, spare_seeds)
         self._scores[:] = [0 if index in lost else saved["score"] for index, saved in enumerate(snapshots)]
         return lost
+
+    def call(self, call: Call) -> list[Any]:
+        return call_envs(self._envs, call)
 
     def close(self) -> None:
         self._envs.close()

@@ -15,6 +15,7 @@ from ..spaces.base import MASK_KEY, UNMASKED_KEY
 from ..spaces.masks import MaskGuard, find_info_masks, mask_in, warn_of_late_mask
 from ..spaces.observations import ObservationError, observation_checker
 from .action_history import ActionHistory
+from .curriculum import Call, Repeater, make_call
 from .single import SingleEnv
 
 
@@ -120,13 +121,17 @@ class SerialEnvs:
                 "observation": tree_copy(tree_take(self.observations, index)),
             }
             | ({"wrappers": env.normalized.wrapper_state()} if env.normalized else {})
+            | env.calls.saved()
             for index, env in enumerate(self.members)
         ]
 
     def restore(self, snapshots: Sequence[Tree], spare_seeds: Sequence[int]) -> list[int]:
         lost, open_episodes = [], []
         for index, saved in zip(range(self.num_envs), snapshots, strict=True):
-            if not self._replayed(index, saved):
+            calls = Repeater(saved, functools.partial(self._call_one, index))
+            replayed = self._replayed(index, saved, calls)
+            self.members[index].calls = calls.finish()
+            if not replayed:
                 self.members[index].load_wrappers(saved)
                 self._begin_episode(index, spare_seeds[index])
                 lost.append(index)
@@ -136,11 +141,11 @@ class SerialEnvs:
             self._guard.check()
         return lost
 
-    def _replayed(self, index: int, saved: Tree) -> bool:
+    def _replayed(self, index: int, saved: Tree, calls: Repeater) -> bool:
         if "start" not in saved or saved["actions"] is None:
             return False
         try:
-            if (reached := self.members[index].replay(saved["start"], saved["actions"])) is None:
+            if (reached := self.members[index].replay(saved["start"], saved["actions"], calls)) is None:
                 return False
             self._show(index, *reached)
         except Exception as error:
@@ -150,6 +155,20 @@ class SerialEnvs:
     @property
     def instances(self) -> list[Any]:
         return [member.env for member in self.members]
+
+    def call(self, call: Call) -> list[Any]:
+        answers = [self._call_one(index, call) for index in range(self.num_envs)]
+        for env in self.members:
+            env.calls.add(env.steps, call)
+        return answers
+
+    def _call_one(self, index: int, call: Call) -> Any:
+        try:
+            return make_call(self.members[index].given, call)
+        except InputError:
+            raise
+        except Exception as error:
+            raise self._fault(error, index)  # noqa: B904 (it has its cause)
 
     def call_wrappers(self, method: str, *arguments: Any) -> list[Any]:
         return [getattr(env.normalized, method)(*arguments) for env in self.members if env.normalized]

@@ -10,6 +10,7 @@ from ...utils.trees import Tree, tree_copy
 from ..spaces.arrays import count_rows, row_splitter
 from ..spaces.base import read_spaces
 from .atari import emulator_state, restore_emulator
+from .curriculum import CallLog, Repeater
 from .gym_api import EnvCalls, require_parts
 from .normalizing_wrappers import Normalized, wrapper_chain
 
@@ -23,7 +24,7 @@ def declared_time_limit(env: Any) -> int | None:
 class SingleEnv(EnvCalls):
     def __init__(self, env: Any, time_limit: int | None = None) -> None:
         require_parts(env, "observation_space", "action_space")
-        self.normalized = Normalized.around(env)
+        self.given, self.normalized = env, Normalized.around(env)
         super().__init__(self.normalized or env, time_limit)
         self.spaces = read_spaces(env.observation_space, env.action_space)
         self.time_limit = min(filter(None, (time_limit, declared_time_limit(env))), default=None)
@@ -31,6 +32,7 @@ class SingleEnv(EnvCalls):
         """The last seed given, and the wrappers' and (unless it took the seed) random states before the last reset."""
         self.fits_its_space = False
         """Whether a first observation has passed the strict check."""
+        self.calls = CallLog()
         self._early: tuple[int, tuple[Any, Any]] | None = None
 
     def reset_early(self, seed: int) -> Any:
@@ -42,6 +44,7 @@ class SingleEnv(EnvCalls):
         early, self._early = self._early, None
         if early is not None and early[0] == seed:
             return early[1]
+        self.calls.reset()
         wrappers = {"wrappers": self.normalized.wrapper_state()} if self.normalized else {}
         if seed is None:
             self.episode_start = wrappers | {
@@ -57,10 +60,13 @@ class SingleEnv(EnvCalls):
             self.fits_its_space = True
         return observation, info
 
-    def replay(self, start: Mapping[str, Tree], actions: Tree) -> tuple[Any, Any] | None:
+    def replay(self, start: Mapping[str, Tree], actions: Tree, calls: Repeater) -> tuple[Any, Any] | None:
         """The observation and `info` that `actions [T, ...]` lead to from an `episode_start`; None if they do not."""
         self.load_wrappers(start)
         observation, info = self.reset_with_info(start["seed"])
+        if calls.up_to() and "random" not in start:
+            self.load_wrappers(start)
+            observation, info = self.reset_with_info(start["seed"])
         if "random" in start:
             _set_state(self._generator(), start["random"])
             if not restore_emulator(self.env, start.get("emulator")):
@@ -69,6 +75,7 @@ class SingleEnv(EnvCalls):
             observation, info = self.reset_with_info()
         split = row_splitter(self.spaces.action) or list
         for action in split(tree_copy(actions)) if count_rows(actions) else ():
+            calls.up_to(self.steps)
             observation, _, terminated, truncated, info = self.step(action)
             if terminated or truncated:
                 return None

@@ -12,6 +12,7 @@ from ...utils.trees import Tree, tree_copy, tree_leaves, tree_stack, tree_take
 from ..base import Envs, Step
 from ..spaces.arrays import count_rows
 from ..spaces.random_actions import RandomActions
+from .curriculum import Call, call_envs, changes
 
 _MOST_CALLS, _MOST_ACTIONS = 1000, 1 << 16
 _NUMBERS_KEPT = 16  # of each array of an observation, besides its sum
@@ -56,7 +57,10 @@ class Trace(NamedTuple):
 
 
 class Tracing:
-    """`Envs` that keep a `trace` of their first calls. It ends at a second reset, and is dropped by a restore."""
+    """`Envs` that keep a `trace` of their first calls. It ends at a second reset or a change from outside.
+
+    A restore drops it.
+    """
 
     def __init__(self, envs: Envs) -> None:
         self._envs, self._seeds, self._actions, self._answers = envs, list[int](), list[Tree](), list[np.ndarray]()
@@ -84,6 +88,11 @@ class Tracing:
     def restore(self, snapshots: Sequence[Tree], spare_seeds: Sequence[int]) -> list[int]:
         self._actions, self.step = [], self._envs.step
         return self._envs.restore(snapshots, spare_seeds)
+
+    def call(self, call: Call) -> list[Any]:
+        if changes(call):
+            self.step = self._envs.step
+        return call_envs(self._envs, call)
 
     def _traced_step(self, actions: Tree) -> Step:
         kept = tree_copy(actions)  # an environment may alter the arrays that it is given

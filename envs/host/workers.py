@@ -20,6 +20,7 @@ from ...utils.system.progress import say
 from ...utils.trees import Tree, tree_assign, tree_take
 from ..base import Step
 from ..faults import CannotMakeEnv, is_ours, place
+from .curriculum import Call
 from .serial import SerialEnvs
 from .single import SingleEnv
 
@@ -150,6 +151,9 @@ class WorkerEnvs:
     def restore(self, snapshots: Sequence[Tree], spare_seeds: Sequence[int]) -> list[int]:
         lost = self._call("restore", list(snapshots), list(spare_seeds))
         return [worker.share.start + index for worker, some in zip(self._workers, lost, strict=True) for index in some]
+
+    def call(self, call: Call) -> list[Any]:
+        return [answer for some in self._call("call", whole=(call,)) for answer in some]
 
     def call_wrappers(self, method: str, *arguments: Any) -> list[Any]:
         answers = self._call("call_wrappers", whole=(method, *arguments)) if self._has_wrappers else []

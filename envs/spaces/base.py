@@ -124,8 +124,8 @@ def _name(space: Any) -> str:
     return " ".join(repr(space).split())
 
 
-def read_space(space: Any, role: str) -> Any:
-    """One of the two, by its `role`: "observation" or "action"."""
+def read_space(space: Any, role: str, place: str = "") -> Any:
+    """One of the two, by its `role`: "observation" or "action". `place` leads to it, as `['mission']` does."""
     kinds = class_names(space)
     if "Box" in kinds:
         return ArraySpace(False, np.array(space.low, space.dtype), np.array(space.high, space.dtype))
@@ -138,11 +138,12 @@ def read_space(space: Any, role: str) -> Any:
             raise InputError(f"the {role} space {_name(space)} runs past what {space.dtype} holds; widen its dtype")
         return ArraySpace(True, np.array(low, space.dtype), np.array(high, space.dtype))
     if "Tuple" in kinds:
-        return tuple(read_space(part, role) for part in space.spaces)
+        return tuple(read_space(part, role, f"{place}[{k}]") for k, part in enumerate(space.spaces))
     if "Dict" in kinds and isinstance(space.spaces, Mapping) and all(isinstance(k, str) for k in space.spaces):
         keys = list(space.spaces) if role == "action" else sorted(space.spaces)
-        return {key: read_space(space.spaces[key], role) for key in keys}
-    raise InputError(
-        f"the {role} space {_name(space)} is not supported; wrap the environment to have Box, Discrete, "
-        f"MultiDiscrete or MultiBinary {role}s, or a Tuple or string-keyed Dict of them"
-    )
+        return {key: read_space(space.spaces[key], role, f"{place}[{key!r}]") for key in keys}
+    fix = f"to have Box, Discrete, MultiDiscrete or MultiBinary {role}s, or a Tuple or string-keyed Dict of them"
+    if "MissionSpace" in kinds:
+        fix = "in minigrid.wrappers.FlatObsWrapper, or in ImgObsWrapper to leave the mission out"
+    where = f" at {role}{place}" if place else ""
+    raise InputError(f"the {role} space {_name(space)[:200]}{where} is not supported; wrap the environment {fix}")

@@ -53,8 +53,9 @@ def _dataset_files(text: str) -> tuple[Path, list[Path]]:
     from ...replay.datasets.formats.minari import find_minari  # most sweeps never need the readers
 
     path = Path(text).expanduser()
-    folder = find_minari(path)
-    return (path, [path]) if folder is None else (folder, sorted(folder.rglob("*")))
+    if folder := find_minari(path):
+        return folder, sorted(folder.rglob("*"))
+    return path, [*path.glob("meta/info.json"), *path.rglob("*.parquet")] if path.is_dir() else [path]
 
 
 def _policy_files(text: str) -> tuple[Path, list[Path]]:
@@ -68,7 +69,16 @@ def for_resuming(run: RunDirectory) -> Iterator[Piece]:
 
 def _records(run: RunDirectory, *latest: Path) -> tuple[Path, ...]:
     """What a run reads or adds to when it goes on."""
-    return run.config, run.metrics, run.clock, run.checkpoints.path("best"), *latest, run.summary, run.failure
+    return (
+        run.config,
+        run.tracking,
+        run.metrics,
+        run.clock,
+        run.checkpoints.path("best"),
+        *latest,
+        run.summary,
+        run.failure,
+    )
 
 
 class RunReceiver(Receiver):

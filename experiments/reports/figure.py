@@ -44,7 +44,8 @@ def draw(section: Section) -> np.ndarray:
     )
     grid = figure.subplots(len(rows), 2, sharex="col", sharey="row", squeeze=False)
     for row, (metric, name) in zip(grid, rows.items(), strict=True):
-        row[0].set_ylabel(name)
+        label = f"evaluation {section.criterion.name}" if metric == "eval/return" else name
+        row[0].set_ylabel(label, parse_math=False)
         for axes, against_time in zip(row, (False, True), strict=True):
             for group, colour in reversed(drawn):  # the best goes on top
                 _draw_curve(axes, group, colour, metric, against_time)

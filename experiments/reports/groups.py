@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...configs._schema import KWARGS_KEYS, setting_text
-from .results import DIGESTS, MONITOR_KEY, RunResult
+from .results import DIGESTS, MONITOR_KEY, Criterion, RunResult
 
 # These change neither what is learned nor how it is measured.
 _INCIDENTAL = ("seed", "checkpoint_every", "eval_every", "offline_eval_every", "video", "env_timeout", "deterministic")
@@ -79,6 +79,12 @@ class Group:
     def scores(self) -> list[float]:
         return [run.score for run in self.counted if run.score is not None]
 
+    @property
+    def best_first(self) -> list[RunResult]:
+        """The runs that have a score."""
+        scored = [run for run in self.counted if run.score is not None]
+        return sorted(scored, key=lambda run: -run.criterion.sign * (run.score or 0))
+
     @functools.cached_property
     def score(self) -> Estimate | None:
         return Estimate(*map(float, estimate(self.scores))) if self.scores else None
@@ -106,6 +112,10 @@ class Section(NamedTuple):
     keys: list[str]
     groups: list[Group]
     offline: bool = False
+
+    @property
+    def criterion(self) -> Criterion:
+        return self.groups[0].runs[0].criterion
 
 
 def rank(results: Iterable[RunResult]) -> list[Section]:
@@ -148,7 +158,8 @@ def _standing(group: Group) -> tuple[float, ...]:
     if group.score is None:
         return (math.inf,)
     all_evaluations = [run.returns.mean() for run in group.counted if run.score is not None]
-    return group.count("failed") > 0, -group.score.value, -interquartile_mean(all_evaluations)
+    sign = group.runs[0].criterion.sign
+    return group.count("failed") > 0, -sign * group.score.value, -sign * interquartile_mean(all_evaluations)
 
 
 def _differing_keys(runs: Sequence[RunResult]) -> list[str]:

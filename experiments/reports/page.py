@@ -36,10 +36,10 @@ details p, .method { color: #555; font-size: .9rem; }
 """
 
 _METHOD = f"""<p class="method">
-Runs that differ only in seed form a group. Groups are ranked by the interquartile mean (IQM) of their final evaluation
-returns, which leaves out the best and the worst quarter of the seeds. A tie goes to the group that learned sooner, and
-a group with a failed seed ranks below the rest. Intervals are 95% percentile bootstraps over seeds, and are too narrow
-when seeds are few. Wall time includes evaluation, and runs that trained side by side share it.
+Runs that differ only in seed form a group. Groups are ranked by the interquartile mean (IQM) of their final
+evaluations, which leaves out the best and the worst quarter of the seeds. A tie goes to the group that learned sooner,
+and a group with a failed seed ranks below the rest. Intervals are 95% percentile bootstraps over seeds, and are too
+narrow when seeds are few. Wall time includes evaluation, and runs that trained side by side share it.
 A monitor log has no evaluations: its return is the mean of its last {SCORED_EPISODES} episodes.
 </p>"""
 
@@ -72,7 +72,7 @@ def _details(number: int, group: Group) -> str:
         score = "" if run.score is None else f"{run.score:,.6g}"
         rows.append([escape(run.path.absolute().name), escape(str(run.settings.get("seed", ""))), run.status, score])
     settings = ", ".join(f"{key}={setting_text(value)}" for key, value in group.settings.items())
-    runs = _table(["run", "seed", "status", "return"], rows, "runs")
+    runs = _table(["run", "seed", "status", escape(group.runs[0].criterion.name)], rows, "runs")
     return f"<details><summary>{number}. {escape(group.label)}</summary>{runs}<p>{escape(settings)}</p></details>"
 
 

@@ -11,7 +11,7 @@ from ...utils.errors import InputError
 from ...utils.io.files import PathLike, check_replaceable, replacing
 from ..run.directory import RunDirectory
 from .groups import rank
-from .results import read_results
+from .results import Criterion, read_results
 from .table import table_rows, table_text
 
 __all__ = ["Comparison", "report"]
@@ -28,7 +28,8 @@ class Comparison:
         picture: report.png.
         table: the ranking as text.
         ranking: a row for each group of seeds, with `env`, `rank`, the `settings` that differ, `iqm`, its interval's
-            `low` and `high`, the seeds' `returns`, and how many runs `failed` or are `unfinished`.
+            `low` and `high`, the seeds' `returns` (or scores by another metric), their `workdirs` with the best first,
+            and how many runs `failed` or are `unfinished`.
     """
 
     page: Path
@@ -37,13 +38,21 @@ class Comparison:
     ranking: list[dict[str, Any]]
 
 
-def report(paths: PathLike | Iterable[PathLike], out: PathLike | None = None, *, overwrite: bool = False) -> Comparison:
+def report(
+    paths: PathLike | Iterable[PathLike],
+    out: PathLike | None = None,
+    *,
+    overwrite: bool = False,
+    rank_by: str | None = None,
+) -> Comparison:
     """Ranks runs, and writes report.html and report.png.
 
     Args:
         paths: runs, sweeps, monitor CSVs, or folders of them.
         out: the folder for the two files; by default the one directory given, or else `report`.
         overwrite: replace files of those names that are not an earlier report.
+        rank_by: an evaluation metric, such as "success", or "-length" for the least. By default, what a sweep was
+            ranked by, or the return.
 
     Returns:
         A `Comparison`.
@@ -54,7 +63,7 @@ def report(paths: PathLike | Iterable[PathLike], out: PathLike | None = None, *,
     is_one_directory = len(given) == 1 and RunDirectory(given[0]).path.is_dir()
     folder = RunDirectory(out if out is not None else given[0] if is_one_directory else "report").path
     check_outputs(folder, overwrite)
-    sections = rank(read_results(given))
+    sections = rank(read_results(given, Criterion.of(rank_by, given)))
     if not sections:
         raise InputError(f"no run in {', '.join(map(str, given))} can be read; see the warnings above")
     from .figure import as_png, draw  # Matplotlib is slow to import

@@ -13,7 +13,7 @@ def table_cells(section: Section) -> list[list[str]]:
     notes = [_note(group) for group in section.groups]
     largest = max((abs(end) for group in section.groups for end in group.score or ()), default=0)
     decimals = min(max(3 - math.floor(math.log10(largest)), 0), 8) if largest else 0
-    rows = [["rank", *section.keys, "seeds", "IQM return", "95% interval", "note"]]
+    rows = [["rank", *section.keys, "seeds", f"IQM {section.criterion.name}", "95% interval", "note"]]
     for number, (group, note) in enumerate(zip(section.groups, notes, strict=True), start=1):
         settings = [setting_text(group.differing[key]) if key in group.differing else "" for key in section.keys]
         value, low, high = [f"{number:,.{decimals}f}" for number in group.score] if group.score else ("", "", "")
@@ -37,6 +37,7 @@ def table_rows(section: Section) -> list[dict[str, Any]]:
             "settings": group.differing,
             **dict(zip(("iqm", "low", "high"), group.score or (None,) * 3, strict=True)),
             "returns": group.scores,
+            "workdirs": [str(run.path) for run in group.best_first],
             "failed": group.count("failed"),
             "unfinished": group.count("unfinished"),
         }

@@ -61,6 +61,7 @@ class RunDirectory:
         self.summary = self.path / "summary.json"
         self.clock = self.path / "clock.jsonl"
         self.curve = self.path / "curve.png"
+        self.tracking = self.path / "tracking.json"
         self.sweep = self.path / "sweep.json"
         self.checkpoints = Checkpoints(self.path)
 
@@ -169,7 +170,14 @@ class RunDirectory:
             if self.sweep.exists():
                 raise InputError(f"{self.path} holds a sweep; repeat its --sweep flags, or choose another workdir")
             if not self.config.exists():
-                for path in (self.metrics, self.summary, self.curve, self.clock, self.path / Checkpoints.FOLDER):
+                for path in (
+                    self.metrics,
+                    self.summary,
+                    self.curve,
+                    self.clock,
+                    self.tracking,
+                    self.path / Checkpoints.FOLDER,
+                ):
                     if path.exists():
                         raise InputError(f"{path} exists but is no part of a pathrl run; choose another workdir")
                 return config

@@ -13,6 +13,7 @@ from ...configs import Config
 from ...envs.base import Envs, PlaceholderEnvs
 from ...envs.compiled.pure import CompiledEnv
 from ...envs.faults import CannotMakeEnv
+from ...envs.host.curriculum import Call, call_envs, changes
 from ...envs.host.envpool_ids import PoolFactory
 from ...envs.host.normalizing_wrappers import require_same_wrappers, wrapper_statistics
 from ...envs.host.trace import Trace, Tracing, play_trace
@@ -63,12 +64,16 @@ class Needs(NamedTuple):
 
 
 class Setup(NamedTuple):
-    """All that trains and evaluates some runs. `trace()` is that of their environment, as far as it is known."""
+    """All that trains and evaluates some runs. `trace()` is that of their environment, as far as it is known.
+
+    `call_envs(place, call)` reaches the training environments of one run.
+    """
 
     driver: Driver
     evaluator: Evaluator | None
     identity: Identity
     trace: Callable[[], Trace | None]
+    call_envs: Callable[[int, Call], list[Any]]
 
     def finish_compiling(self) -> float:
         importlib.import_module("tensorboardX")  # the logs will need it, and this thread would only wait
@@ -146,7 +151,7 @@ class Drivers:
             self._evaluation_envs(envs, logs._replace(evaluation=True)) as eval_envs,
             contextlib.ExitStack() as stack,
         ):
-            tracing, shared = None, eval_envs is envs
+            tracing, shared, collectors = None, eval_envs is envs, list[Collector]()
             borrowing: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext
             if announce and self._logged:
                 say(f"read {self._logged.dataset!r}")
@@ -184,7 +189,19 @@ class Drivers:
                 evaluator = self._evaluator_for(eval_envs, driver.learners[0].policy, placement)
             elif eval_envs is not None:
                 evaluator = HostEvaluator(eval_envs, self._config.eval_episodes, borrowing)
-            yield Setup(driver, evaluator, self.identity, lambda: (tracing and tracing.trace) or self.identity.trace)
+
+            def trace() -> Trace | None:
+                return (tracing and tracing.trace) or self.identity.trace
+
+            def reach(place: int, call: Call) -> list[Any]:
+                if shared and collectors and changes(call):
+                    raise InputError(
+                        f"{call['name']} would change evaluation too, which shares training's instance; give it one "
+                        "of its own, or set eval_episodes=0"
+                    )
+                return call_envs(collectors and collectors[place].envs, call)
+
+            yield Setup(driver, evaluator, self.identity, trace, reach)
 
     def _offline_draws(self, algorithm: Algorithm, site: Site) -> OfflineDraws | None:
         return algorithm.store_at(site).offline(site) if self._config.offline_updates else None

@@ -14,7 +14,7 @@ from ...envs.compiled.on_host import CompiledOnHost
 from ...envs.compiled.pure import CompiledEnv
 from ...envs.host.envpool_ids import PoolFactory
 from ...envs.host.reward_clipping import ClippedRewards
-from ...envs.make import EnvFactory, clips_rewards, factory_for_id, make_envs, users_constructor
+from ...envs.make import EnvFactory, clips_rewards, factory_for_id, make_envs, users_constructor, with_stacked_frames
 from ...envs.monitoring.log_use import NO_LOGS, SAVED_POLICY, LogUse, with_log_use
 from ...envs.spaces.base import Spaces
 from ...utils.errors import InputError
@@ -37,13 +37,13 @@ class _Source(NamedTuple):
             env_fn = import_reference(config.env_fn)
         if env_fn is not None:
             _require_factory(env_fn, kwargs := _taken_by(env_fn, config.env_kwargs, inherited))
-            return cls(functools.partial(env_fn, **kwargs), env_fn)
+            return cls(with_stacked_frames(functools.partial(env_fn, **kwargs), config.env_frame_stack), env_fn)
         if not config.env:
             return None
         constructor, is_users = users_constructor(config.env, config.env_backend)
         kwargs = _taken_by(constructor, config.env_kwargs, inherited) if inherited else config.env_kwargs
         factory = factory_for_id(config.env, config.env_backend, kwargs, config.max_episode_steps)
-        return cls(factory, constructor if is_users else None)
+        return cls(with_stacked_frames(factory, config.env_frame_stack), constructor if is_users else None)
 
 
 class ConfiguredEnvs:

@@ -36,14 +36,9 @@ class MetricsLog:
         lines, records = [], []
         for step, metrics in rows:
             lines.append(_encode({"step": step, **metrics}).encode() + b"\n")
-            # TensorBoard has one axis, so offline updates get charts of their own.
-            prefix = "offline/" if OFFLINE_UPDATE in metrics else ""
-            values = [
-                {"tag": (prefix + name).encode(errors="replace"), "simple_value": value}
-                for name, value in metrics.items()
-                if value is not None and name != OFFLINE_UPDATE
-            ]
-            records.append(_event(int(metrics.get(OFFLINE_UPDATE) or step), summary={"value": values}))
+            place, named = on_its_axis(step, metrics)
+            values = [{"tag": name.encode(errors="replace"), "simple_value": value} for name, value in named.items()]
+            records.append(_event(place, summary={"value": values}))
         append_whole(self._file, b"".join(lines))
         append_whole(self._events, b"".join(records))
 
@@ -55,6 +50,13 @@ class MetricsLog:
 
     def close(self) -> None:
         self._files.close()
+
+
+def on_its_axis(step: int, row: Mapping[str, Any]) -> tuple[int, dict[str, float]]:
+    """For a viewer with one axis, where offline updates need charts of their own."""
+    prefix = "offline/" if OFFLINE_UPDATE in row else ""
+    named = {prefix + name: value for name, value in row.items() if value is not None and name != OFFLINE_UPDATE}
+    return int(row.get(OFFLINE_UPDATE) or step), named
 
 
 def _event(step: int, **content: Any) -> bytes:

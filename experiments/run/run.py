@@ -2,14 +2,16 @@
 
 import contextlib
 import dataclasses
+import functools
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...configs import Config
+from ...configs._schema import as_json, flatten_keywords
 from ...replay.collectors.base import Episode
-from ...trainers.drivers.callbacks import Callback, run_callbacks
+from ...trainers.drivers.callbacks import Callback, Report, run_callbacks
 from ...trainers.drivers.evaluation import evaluation_metrics
 from ...trainers.drivers.migrations import with_best
 from ...trainers.drivers.protocol import OFFLINE_UPDATE, Advance, Goal, Row
@@ -21,9 +23,18 @@ from .directory import AT_START, RunDirectory
 from .drivers import Setup
 from .inputs import start_from_policy
 from .metrics_log import ClockLog, MetricsLog
+from .trackers import Tracked, Trackers
 
 Watcher = Callable[[int, Row], None]
 """Is given the step and the latest row whenever a run logs."""
+
+
+class Observers(NamedTuple):
+    """Who is told of each row: the user's `callbacks`, and the `trackers` by name, under the name of a `sweep`."""
+
+    callbacks: Sequence[Callback] = ()
+    trackers: Sequence[str] = ()
+    sweep: str | None = None
 
 
 _EVALUATIONS = 20
@@ -71,9 +82,10 @@ class Run:
         setup: Setup,
         place: int,
         started: float,
-        callbacks: Sequence[Callback] = (),
+        observers: Observers,
     ) -> None:
-        self.config, self.directory, self._setup, self._callbacks = config, directory, setup, callbacks
+        self.config, self.directory, self._setup, self._observers = config, directory, setup, observers
+        self._callbacks, self._call_envs = observers.callbacks, functools.partial(setup.call_envs, place)
         self.learner = learner = setup.driver.learners[place]
         self.title = f"{config.algorithm.upper()} on {config.env or config.env_fn or config.dataset}"
         self.state = RunState(self._horizon(0), env_changes=len(config.env_changed_at))
@@ -144,8 +156,14 @@ class Run:
         last_row = max(self.state.logged_step, self.state.logged_updates)
         self._log = MetricsLog(self.directory.metrics, last_row, self.state.metrics_bytes)
         self._clock, self._watcher = ClockLog(self.directory.clock), watcher
-        with contextlib.closing(self._log):
-            yield
+        tracked = Tracked(self.directory.path.absolute(), flatten_keywords(as_json(self.config)), self._observers.sweep)
+        self._trackers, outcome = Trackers(self._observers.trackers, tracked, self.directory.tracking), "FAILED"
+        try:
+            with contextlib.closing(self._log):
+                yield
+            outcome = "FINISHED" if self.finished else "FAILED" if self.error else "KILLED"
+        finally:
+            self._trackers.close(outcome)
 
     @property
     def finished(self) -> bool:
@@ -210,7 +228,8 @@ class Run:
     def call_back(self) -> None:
         if self._callbacks:
             self._additions = (self.state.unlogged_row or {}) | self._additions
-            self._stopped = run_callbacks(self._callbacks, self.learner.steps, self._additions, self.learner.policy)
+            like = Report(self.learner.steps, {}, self.learner.policy, False, self.directory.path, self._call_envs)
+            self._stopped = run_callbacks(self._callbacks, self._additions, like)
 
     def release(self) -> None:
         """Logs the update that was held back, and saves if that is due."""
@@ -286,6 +305,7 @@ class Run:
     def _write(self, rows: Sequence[tuple[int, Row]]) -> None:
         if rows:
             self._log.write(rows)
+            self._trackers.log(rows)
             self.state.logged_step, latest = rows[-1]
             axes = {}
             if OFFLINE_UPDATE in latest:

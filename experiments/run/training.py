@@ -22,7 +22,8 @@ from .environments import ConfiguredEnvs, naming_factories
 from .inputs import start_from_policy
 from .interrupts import Interrupts
 from .loop import TrainingLoop
-from .run import Run
+from .run import Observers, Run
+from .trackers import checked_trackers
 
 __all__ = ["Result", "train"]
 
@@ -52,6 +53,7 @@ def train(
     accept_env_change: bool = False,
     ray_address: str | None = None,
     redis_url: str | None = None,
+    track: str | Iterable[str] = (),
 ) -> Result:
     """Trains in `workdir`, resuming the run there if there is one.
 
@@ -65,6 +67,7 @@ def train(
         accept_env_change: go on with a run although its environment has changed. `best` then starts afresh.
         ray_address: the cluster for `config.actors`; by default, a private Ray instance on this machine.
         redis_url: episodes come through this server, from `config.actors` and from any that `run_actor` adds.
+        track: "wandb", "mlflow" or both, which get the config and the metrics.
 
     Returns:
         A `Result` with the directory, the summary and the final policy.
@@ -84,7 +87,7 @@ def train(
     started = time.perf_counter()
     config, ignored = naming_factories(config, env_fn, eval_env_fn)
     ignored += ("video",)  # it changes nothing that is learned, so it may be switched on later
-    listed, routes = listed_callbacks(callbacks), Routes(ray_address, redis_url)
+    observers, routes = Observers(listed_callbacks(callbacks), checked_trackers(track)), Routes(ray_address, redis_url)
     directory = None if workdir is None else RunDirectory(workdir)
     given = config
     if directory is not None:
@@ -107,7 +110,7 @@ def train(
         directory = directory or RunDirectory.create_for(config)
         with directory.locked():
             directory.continued(given, ignored, accept_env_change)  # another process may have started one meanwhile
-            run = Run(config, directory, setup, 0, started, listed)
+            run = Run(config, directory, setup, 0, started, observers)
             result = Result(directory.path, _execute(run, setup), run.learner.policy)
     if camera is not None:
         _record(camera, result, config.seed)

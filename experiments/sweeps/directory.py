@@ -13,12 +13,12 @@ from ...utils.errors import InputError
 from ...utils.io.files import Format, PathLike, read_json, replacing, write_json
 from ...utils.system.progress import say
 from ..reports.report import check_outputs
+from ..reports.results import MAX_PLAN_BYTES
 from ..run.directory import RunDirectory
 from .members import Member
 
 SWEEP_FORMAT = Format("pathrl sweep", 1)
 
-_MAX_PLAN_BYTES = 64 << 20
 _REPORT = ("report.html", "report.png")
 _RESULTS = ("steps", "eval_return", "best_eval_return", "wall_seconds", "steps_per_second")
 
@@ -41,6 +41,7 @@ class SweepDirectory:
         self.positions: dict[str, BatchPosition] = {}
         self.trials: list[dict[str, Any]] = []
         self.search: Any = None
+        self.rank_by: str | None = None
         # Of the table as it was last written: its digest, and the members that it gave as finished.
         self._table, self._digest, self._finished = self.path / "sweep.csv", "", list[str]()
 
@@ -55,13 +56,14 @@ class SweepDirectory:
                     raise InputError(f"{path} is no part of a pathrl sweep; choose another workdir")
             return
         check_outputs(self.path)
-        saved = read_json(plan, _MAX_PLAN_BYTES)
+        saved = read_json(plan, MAX_PLAN_BYTES)
         SWEEP_FORMAT.check(saved, plan)
         try:
             keys, self.trials, self.search = list(saved["keys"]), list(saved["trials"]), saved["search"]
             self.members = {name: dict(settings) for name, settings in saved["members"].items()}
             self.positions = {name: BatchPosition(*map(int, position)) for name, position in saved["seats"].items()}
             self._digest, self._finished = saved.get("digest", ""), list(map(str, saved.get("finished", ())))
+            self.rank_by = saved.get("rank_by")
             if any("/" in name or "=" not in name for name in self.members):
                 raise ValueError("a member's name is a path")
             if not all(
@@ -87,6 +89,7 @@ class SweepDirectory:
         self._digest, self._finished = _digest(table), [row["member"] for row in rows if row["status"] == "finished"]
         plan: dict[str, Any] = {"keys": self.keys, "members": self.members, "seats": self.positions}
         plan |= {"search": self.search, "trials": self.trials, "digest": self._digest, "finished": self._finished}
+        plan |= {"rank_by": self.rank_by} if self.rank_by else {}
         write_json(self.folder.sweep, {**SWEEP_FORMAT.stamp, **plan})
         with replacing(self._table) as temporary:
             temporary.write_bytes(table)

@@ -1,6 +1,7 @@
 """Trains a sweep's members, in this process or in a worker. Results and failures go to their directories."""
 
 import contextlib
+import copy
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from ..run.environments import ConfiguredEnvs
 from ..run.identity import Identity
 from ..run.inputs import start_from_policy
 from ..run.loop import TrainingLoop
-from ..run.run import Run
+from ..run.run import Observers, Run
 from ..video import Camera
 from .members import Member
 
@@ -37,6 +38,7 @@ class Job(NamedTuple):
     folder: Path
     places: Sequence[Member | None]
     width: int = 1
+    observers: Observers = Observers()
 
     @property
     def members(self) -> list[Member]:
@@ -111,7 +113,8 @@ class JobRunner:
                         start_from_policy(
                             member.config, directory := job.directory(member), setup.driver.learners[place]
                         )
-                        runs[place] = Run(member.config, directory, setup, place, started)
+                        own = copy.deepcopy(job.observers)  # a callback that is an object may keep a state
+                        runs[place] = Run(member.config, directory, setup, place, started, own)
                     except InputError as error:  # such as a damaged checkpoint, which is no reason to stop the rest
                         job.mark_failed(str(error), member)
             running = [(member, run) for member, run in zip(job.places, runs, strict=True) if member and run]

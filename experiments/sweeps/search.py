@@ -10,11 +10,15 @@ from typing import Any
 from ...configs import Config
 from ...configs._schema import setting_text
 from ...envs.make import EnvFactory
+from ...trainers.drivers.callbacks import Callback, listed_callbacks
 from ...utils.errors import InputError
 from ...utils.io.files import PathLike
 from ...utils.system.imports import import_extra
 from ...utils.system.progress import say
 from ..reports.groups import interquartile_mean
+from ..reports.results import Criterion, read_results
+from ..run.run import Observers
+from ..run.trackers import checked_trackers
 from .directory import SweepDirectory
 from .members import Member, grid_members
 from .sweeper import Limits, Sweeper, SweepResult
@@ -40,6 +44,9 @@ def search(
     ray_address: str | None = None,
     cpus: float | None = None,
     gpus: float | None = None,
+    callbacks: Iterable[Callback] = (),
+    track: str | Iterable[str] = (),
+    rank_by: str | None = None,
 ) -> SweepResult:
     """Tries `trials` settings, each scored by the interquartile mean of its seeds' final evaluations.
 
@@ -52,7 +59,8 @@ def search(
         workdir: by default, a new directory under runs/. The same call on the same one goes on with the same proposals.
         trials: how many settings to try. A larger number extends a search.
         seeds: those that each trial trains; by default, three from the config's own.
-        env_fn, eval_env_fn, jobs, width, ray_address, cpus, gpus: as for `sweep`.
+        env_fn, eval_env_fn, jobs, width, ray_address, cpus, gpus, callbacks, track: as for `sweep`.
+        rank_by: the evaluation metric that scores a trial, as for `report`. One that a callback stops scores its last.
 
     Returns:
         A `SweepResult` with a member for each trial and seed. The winner is `comparison.ranking[0]`.
@@ -70,7 +78,8 @@ def search(
     """
     optuna = import_extra("optuna", "a search", "tune")
     limits = Limits(jobs=jobs, width=width, trials=trials, ray_address=ray_address, cpus=cpus, gpus=gpus)
-    sweeper, trials = Sweeper(config, env_fn, eval_env_fn, limits, False), limits.trials
+    observers = Observers(listed_callbacks(callbacks), checked_trackers(track))
+    sweeper, trials = Sweeper(config, env_fn, eval_env_fn, limits, False, observers, rank_by), limits.trials
     config = sweeper.config
     seeds = range(config.seed, config.seed + _DEFAULT_SEEDS) if seeds is None else seeds
     seeds = [member.config.seed for member in grid_members(config, {"seed": seeds})]
@@ -83,9 +92,10 @@ def search(
     sweeper.check(space.extremes)
     with sweeper.opened(workdir, [*space.axes, "seed"]) as directory:
         plan = json.loads(json.dumps({"ranges": space.describe(), "seeds": seeds}))
+        plan |= {"rank_by": directory.rank_by} if directory.rank_by else {}
         if directory.members and directory.search != plan:
             raise InputError(
-                f"{directory.path} holds a sweep with other ranges or seeds; repeat them, or choose another"
+                f"{directory.path} holds a sweep with other ranges, seeds or rank_by; repeat them, or choose another"
             )
         directory.search, scores = plan, list[float]()
         while len(scores) < trials and not sweeper.stopping():
@@ -97,7 +107,8 @@ def search(
             for trial, group in zip(chosen, groups, strict=True) if not sweeper.stopping() else ():
                 scores.append(_score(directory, group))
                 shown = ", ".join(f"{key}={setting_text(value)}" for key, value in trial.items())
-                say(f"trial {len(scores)} of {trials} scored {scores[-1]:.6g}: {shown}")
+                score = Criterion.of(directory.rank_by).sign * scores[-1]
+                say(f"trial {len(scores)} of {trials} scored {score:.6g}: {shown}")
     return sweeper.result()
 
 
@@ -114,9 +125,11 @@ def _members(sweeper: Sweeper, trial: Mapping[str, Any], seeds: Sequence[int]) -
 
 def _score(directory: SweepDirectory, members: Sequence[Member]) -> float:
     """The worst there is if a seed failed, so that the search moves away from settings that diverge."""
-    summaries = [directory.run_of(member).summary_if_done(member.config) for member in members]
-    returns = [summary["eval_return"] for summary in summaries if summary]
-    return float(interquartile_mean(returns)) if members and len(returns) == len(members) else -math.inf
+    runs, criterion = [directory.run_of(member) for member in members], Criterion.of(directory.rank_by)
+    if not runs or any(run.status() != "finished" for run in runs):
+        return -math.inf
+    scores = [result.score for result in read_results([run.path for run in runs], criterion)]
+    return -math.inf if None in scores else criterion.sign * float(interquartile_mean(scores))
 
 
 class _Space:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ...configs import Config
 from ...envs.make import EnvFactory
+from ...trainers.drivers.callbacks import Callback, listed_callbacks
 from ...trainers.drivers.compilation import choose_devices, use_cores_as_devices
 from ...utils.errors import InputError
 from ...utils.io.files import PathLike
@@ -19,10 +20,13 @@ from ...utils.system.progress import say
 from ..ray.cluster import ray_session
 from ..ray.sweep_pool import RayPool
 from ..reports.report import Comparison, report
+from ..reports.results import Criterion
 from ..run.directory import RunDirectory
 from ..run.drivers import Drivers, Needs
 from ..run.environments import ConfiguredEnvs, naming_factories
 from ..run.interrupts import Interrupts
+from ..run.run import Observers
+from ..run.trackers import checked_trackers
 from ..video import Camera
 from .directory import SweepDirectory
 from .jobs import Job, JobRunner, Progress
@@ -82,6 +86,9 @@ def sweep(
     ray_address: str | None = None,
     cpus: float | None = None,
     gpus: float | None = None,
+    callbacks: Iterable[Callback] = (),
+    track: str | Iterable[str] = (),
+    rank_by: str | None = None,
 ) -> SweepResult:
     """Trains every combination in `grid`, or what is left of them in `workdir`, and writes a report.
 
@@ -98,6 +105,8 @@ def sweep(
         ray_address: trains on this Ray cluster: `host:port`, `ray://host:port` or `auto`.
         cpus: what one job on Ray needs; by default one, or one for each of its `env_workers`.
         gpus: likewise; by default none. A fraction lets jobs share a GPU.
+        callbacks, track: as for `train`. Each member has its own copy of the callbacks, perhaps in another process.
+        rank_by: as for `report`. The directory remembers it.
 
     Returns:
         A `SweepResult`, with a row for every member that `workdir` has ever had.
@@ -116,7 +125,8 @@ def sweep(
         [('agent.gamma=0.9', 'finished'), ('agent.gamma=0.99', 'finished')]
     """
     limits = Limits(jobs=jobs, width=width, ray_address=ray_address, cpus=cpus, gpus=gpus)
-    sweeper = Sweeper(config, env_fn, eval_env_fn, limits, accept_env_change)
+    observers = Observers(listed_callbacks(callbacks), checked_trackers(track))
+    sweeper = Sweeper(config, env_fn, eval_env_fn, limits, accept_env_change, observers, rank_by)
     members = grid_members(sweeper.config, grid)
     sweeper.check(members)
     with sweeper.opened(workdir, list(members[0].settings)):
@@ -139,7 +149,10 @@ class Sweeper:
         eval_env_fn: EnvFactory | None,
         limits: Limits,
         accept_env_change: bool,
+        observers: Observers,
+        rank_by: str | None,
     ) -> None:
+        self._observers, self._rank_by = observers, rank_by and Criterion.of(rank_by).text
         self.config, self._ignored = naming_factories(config, env_fn, eval_env_fn)
         self._env_fn, self._eval_env_fn, self._limits, self._accepting = env_fn, eval_env_fn, limits, accept_env_change
         self._programs: dict[str, _Program] = {}
@@ -172,6 +185,7 @@ class Sweeper:
                     raise InputError(f"{member.name}: {error}") from error
         for program in {member.program for member in members} - self._trains_here(members):
             pickled((self._programs[program].drivers.environments, self.config), "the config or its environment")
+            pickled(self._observers, "a callback")
 
     @contextlib.contextmanager
     def opened(self, workdir: PathLike | None, keys: Sequence[str]) -> Iterator[SweepDirectory]:
@@ -183,6 +197,7 @@ class Sweeper:
             directory.read()  # before the lock, which would leave a file in someone else's directory
             with directory.folder.locked(), Interrupts() as self._interrupts, contextlib.closing(self._pool):
                 directory.read()
+                directory.rank_by = self._rank_by or directory.rank_by
                 yield directory
                 if self.stopping():
                     say(f"saved; to resume, repeat the command with --workdir={directory.path}")
@@ -239,10 +254,11 @@ class Sweeper:
             if run.status() == "failed" and not run.has_progress():
                 self._directory.positions.pop(member.name, None)  # it starts afresh, so it needs no idle neighbours
         local, pool_size = self._trains_here(members), self._pool.size(members)
-        here, pooled = list[Job](), list[Job]()
+        here, pooled, folder = list[Job](), list[Job](), self._directory.path
+        observers = self._observers._replace(sweep=folder.resolve().name)
         for program, group in groups.items():
             drivers, needs = self._programs[program]
-            job = functools.partial(Job, program, drivers.environments, drivers.identity, self._directory.path)
+            job = functools.partial(Job, program, drivers.environments, drivers.identity, folder, observers=observers)
             if program in local:
                 devices = len(drivers.devices())
                 here += [job(*places) for places in rounds(self._batches(group, devices, devices), devices)]

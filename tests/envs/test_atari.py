@@ -6,7 +6,7 @@ import pytest
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 from pathrl import InputError, load_config
-from pathrl.envs.make import adopt, factory_for_id, make_envs, takes_fire_setting
+from pathrl.envs.make import adopt, factory_for_id, is_preprocessed_game, make_envs
 from pathrl.experiments.run.environments import ConfiguredEnvs
 from pathrl.utils.io.files import Format
 from pathrl.utils.io.tree_files import load_tree, save_tree
@@ -165,7 +165,7 @@ def test_resuming_is_exact_while_fire_is_due(backend, name):
     ],
 )
 def test_which_environments_take_the_fire_setting(name, backend, kwargs, takes):
-    assert takes_fire_setting(name, backend, kwargs) == takes
+    assert is_preprocessed_game(name, backend, kwargs) == takes
 
 
 def test_ale_pys_vector_environment_in_same_step_mode():

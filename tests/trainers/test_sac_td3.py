@@ -183,3 +183,18 @@ def test_the_critics_have_an_encoder_of_their_own_only_for_images():
         layout = TwinCritics(config, read_spaces(seen, spaces.Box(-1, 1, (2,))), greedy=False).critics
         found = jax.eval_shape(lambda key, layout=layout: layout.tree(layout.init(key)), jax.random.key(0))
         assert (len(found["encoder"]), found["hidden"][1][0]["kernel"].shape) == (layers, (width + 2, 4))
+
+
+@pytest.mark.parametrize(("weight", "bias"), [(0, 20), (1, 20 - 0.1 * 2 * 17.5)])
+def test_a_saturated_actor_comes_back(weight, bias):
+    config = td3.Td3Config(**LINEAR, actor_period=1, saturation_weight=weight)
+    algorithm, state = prepared(config, actor=np.float32([20, 0]), critics=critics(0, 0, slopes=(-1, -1)))
+    assert algorithm.update(config, state, batch_of(), Progress(1)).state.actor[0] == pytest.approx(bias)
+
+
+def test_without_pessimism_a_target_takes_the_critics_mean():
+    config = td3.Td3Config(**LINEAR, pessimistic=False)
+    algorithm, state = prepared(config, critics=critics(0, 0), target_critics=critics(2, 3))
+    assert_allclose(algorithm.update(config, state, batch_of(), Progress(1)).feedback, [1 + 0.9 * 2.5] * 2, rtol=1e-6)
+    head, pair = BinnedHead(np.float32([-1, 0, 1])), np.float32([[[-99, 0, -99]], [[-99, -99, 0]]])
+    assert_allclose(head.targets(pair, np.zeros(1), np.ones(1), False).chances, [[0, 0.5, 0.5]], atol=1e-6)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...envs.make import takes_fire_setting
+from ...envs.make import is_preprocessed_game
 from ...envs.spaces.arrays import ArraySpace, space_leaves
 from ...envs.spaces.base import Spaces
 from ...utils.io.files import DamagedFile, Format
@@ -108,7 +108,7 @@ def _config_to_2(values: dict[str, Any]) -> None:
         agent |= {"normalize_observations": False, "normalize_returns": False}
     if "force_mlp" in agent or values.get("algorithm") in ("awr", "ppo"):
         agent["infer_images"] = False
-    if takes_fire_setting(str(values.get("env") or ""), values.get("env_backend", "gymnasium"), kwargs):
+    if is_preprocessed_game(str(values.get("env") or ""), values.get("env_backend", "gymnasium"), kwargs):
         kwargs["fire"] = False
 
 

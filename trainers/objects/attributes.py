@@ -1,16 +1,21 @@
 """How the objects show their settings, schedules, networks and optimiser under their own names."""
 
 import contextlib
+import functools
+import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
 
-from ...utils.errors import InputError
+from ...utils.errors import InputError, suggest
 from ...utils.schedules import Scheduler
 from ...utils.trees import Tree
+from ..sb3_words import advice, equivalent_of
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 class Scheduled:
@@ -61,3 +66,30 @@ def keywords_in_errors(fields: Mapping[str, str]) -> Iterator[None]:
     except InputError as error:
         message = re.sub(r"agent\.(\w+)", lambda found: keywords.get(found[1], found[1]), str(error))
         raise InputError(message.replace("max_episode_steps", "max_timestep")) from None
+
+
+def answering_sb3(method: _Method) -> _Method:
+    """A model's method that tells someone who calls it as in Stable-Baselines3 what to write."""
+    known, name = list(inspect.signature(method).parameters)[1:], method.__qualname__.partition(".")[0]
+
+    @functools.wraps(method)
+    def checked(model: Any, *arguments: Any, **keywords: Any) -> Any:
+        first = keywords.get("policy", arguments[0] if arguments else None)
+        if getattr(first, "__name__", first if isinstance(first, str) else "").endswith("Policy"):
+            raise InputError(f"{name} takes no policy, since the spaces choose its network; write {name}(env, ...)")
+        if unknown := [word for word in keywords if word not in known]:
+            raise InputError(f"{method.__qualname__} has no argument {unknown[0]}; {_fix(model, unknown[0], known)}")
+        return method(model, *arguments, **keywords)
+
+    return cast(_Method, checked)
+
+
+def _fix(model: Any, word: str, known: list[str]) -> str:
+    algorithm = next(base.__name__.lower() for base in type(model).__mro__ if "_FIELDS" in vars(base))
+    close = suggest(word, known, "")
+    if (found := equivalent_of(word, algorithm)) is None or f"{word}s" in known:
+        return close or f"its arguments are {', '.join(known)}"
+    keywords = {f"agent.{field}": keyword for keyword, field in model._FIELDS.items()}
+    if found.key is None or found.key in keywords:
+        return advice(found, keywords.get(found.key))
+    return f"pathrl.train has it, as the config key {found.key}"

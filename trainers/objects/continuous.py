@@ -14,6 +14,7 @@ from ...utils.settings import whole_number
 from ...utils.trees import Tree
 from ..sac import SacConfig
 from ..td3 import Td3Config
+from .attributes import answering_sb3
 from .envs import ModelError
 from .model import Model
 
@@ -143,6 +144,7 @@ class SAC(_TwinModel):
         x: x for x in ("alpha", "learn_alpha", "entropy_per_action")
     }
 
+    @answering_sb3
     def __init__(
         self,
         env: Any,
@@ -196,6 +198,7 @@ class TD3(_TwinModel):
         x: x for x in ("action_std", "target_noise", "target_noise_clip")
     }
 
+    @answering_sb3
     def __init__(
         self,
         env: Any,

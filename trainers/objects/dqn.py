@@ -22,7 +22,7 @@ from ..algorithm import Algorithm
 from ..drivers.compilation import jit_for
 from ..drivers.host.packing import Packed
 from ..drivers.protocol import Goal
-from .attributes import Scheduled, variables_of
+from .attributes import Scheduled, answering_sb3, variables_of
 from .envs import ModelError
 from .model import Model
 
@@ -126,6 +126,7 @@ class DQN(Model):
     n_subepochs: int
     warmup_steps: int
 
+    @answering_sb3
     def __init__(
         self,
         env: Any,

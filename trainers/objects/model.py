@@ -33,7 +33,7 @@ from ...utils.settings import checked_value, whole_number
 from ...utils.system.progress import ProgressDisplay
 from ...utils.trees import Tree, tree_equal
 from ..algorithm import Algorithm, as_arrays
-from ..drivers.callbacks import Callback, listed_callbacks, run_callbacks
+from ..drivers.callbacks import Callback, Report, listed_callbacks, run_callbacks
 from ..drivers.checkpoints import Checkpoints
 from ..drivers.compilation_cache import enable_compilation_cache
 from ..drivers.evaluation import episode_metrics, evaluation_metrics, run_episodes
@@ -42,7 +42,7 @@ from ..drivers.host.programs import Programs
 from ..learning.config import NetworkConfig
 from ..learning.optimizer import l2_loss
 from ..policies.trained_policy import TrainedPolicy
-from .attributes import Agent, OptimizerView, Scheduled, keywords_in_errors
+from .attributes import Agent, OptimizerView, Scheduled, answering_sb3, keywords_in_errors
 from .envs import ModelError, VecEnvs, as_vec_env, spaces_of
 
 # A Scheduler can follow any counter, so an update is handed its factor in place of the run's fraction.
@@ -292,6 +292,7 @@ class Model(abc.ABC):
         self.num_timesteps = self._collector.steps
         return False
 
+    @answering_sb3
     def learn(
         self, total_timesteps: int, callbacks: Iterable[Callback] = (), progress: bool = True, eval_env: Any = None
     ) -> Self:
@@ -325,7 +326,7 @@ class Model(abc.ABC):
                 row |= {name: float(value) for name, value in losses.items()}
                 if eval_envs is not None and tenths > evaluations:
                     row |= evaluation_metrics(run_episodes(eval_envs, self.policy, _EVAL_EPISODES, self._seed) or [])
-                stop = bool(callbacks) and run_callbacks(callbacks, self.num_timesteps, row, self.policy)
+                stop = bool(callbacks) and run_callbacks(callbacks, row, Report(self.num_timesteps, {}, self.policy))
                 evaluations, shown = tenths, time.perf_counter()
                 if display is not None:
                     display.show(self.num_timesteps, row)

@@ -26,7 +26,7 @@ from ..learning.actor_critic import ActorCritic, Recalled, Steps
 from ..learning.minibatches import Samples, flatten_steps
 from ..policies.gru import Recall
 from ..policies.networks import Inputs
-from .attributes import variables_of
+from .attributes import answering_sb3, variables_of
 from .envs import ModelError
 from .model import Model
 
@@ -148,6 +148,7 @@ class PPO(Model):
         "n_subepochs": "epochs",
     }
 
+    @answering_sb3
     def __init__(
         self,
         env: Any,

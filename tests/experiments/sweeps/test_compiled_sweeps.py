@@ -94,8 +94,7 @@ def test_another_sweep_or_a_run_is_refused(whole):
         train(CONFIG, whole.workdir)
     with pytest.raises(InputError, match="holds a single run"):
         sweep(CONFIG, GRID, whole.workdir / NAMES[0])
-    with pytest.raises(InputError, match="one of this sweep's members"):
-        evaluate(whole.workdir)
+    assert evaluate(whole.workdir, trust=True)["workdir"] == whole.comparison.ranking[0]["workdirs"][0]
     assert contents(whole.workdir) == before
 
 
@@ -109,5 +108,5 @@ def test_a_search_scores_seeds_and_resumes_with_the_same_proposals():
     assert [len(group["returns"]) for group in whole.comparison.ranking] == [2] * 10
     assert all(1e-5 <= member["agent.learning_rate"] <= 0.1 for member in whole.members)
     ranges["agent.temperature"] = [0.3, 2]
-    with pytest.raises(InputError, match="other ranges or seeds"):
+    with pytest.raises(InputError, match="other ranges, seeds or rank_by"):
         run("whole", 10)
