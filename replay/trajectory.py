@@ -76,7 +76,7 @@ class Path(_PathFields):
         return Path(observations, actions, rewards, bool(self.terminated) and stop == len(self), logps)
 
     @classmethod
-    def _make(cls, iterable: Iterable[Any]) -> "Path":
+    def _make(cls, iterable: Iterable[Any]) -> "Path":  # type: ignore[override]
         """A named tuple's own would take `len` for the number of fields."""
         return cls(*iterable)
 

@@ -60,5 +60,5 @@ def windows_from(starts: Starts, read: Callable[[Array], tuple[Tree, Tree, Array
 
     observations, actions, rewards = tree_map(padded, read(xp.where(real, offsets, 0)))
     to_go = (to_go - (xp.cumsum(rewards, axis=1, dtype=to_go.dtype) - rewards)).astype(rewards.dtype)
-    own = tree_map(padded, (to_go, (timestep + offsets).astype(np.int32), terminated & (offsets == left - 1)))
-    return Windows(observations, actions, rewards, *own, real.astype(np.float32))
+    timesteps, terminal = padded((timestep + offsets).astype(np.int32)), padded(terminated & (offsets == left - 1))
+    return Windows(observations, actions, rewards, padded(to_go), timesteps, terminal, real.astype(np.float32))

@@ -44,6 +44,17 @@ def test_runs_evaluate_and_extend(stored, name):
     assert rows(run)[len(before)]["step"] > before[-1]["step"]
 
 
+@pytest.mark.filterwarnings("ignore:environments .* could not be replayed")
+@pytest.mark.parametrize("stored", ["v3"], indirect=True)
+@pytest.mark.parametrize("name", ["sac", "td3", "iql", "td3bc"])
+def test_runs_with_twin_critics_do_too(stored, name, monkeypatch):
+    monkeypatch.chdir(stored)
+    before = rows(name)
+    assert evaluate(name)["return_mean"] == pytest.approx(before[-1]["eval/return"], rel=1e-3)
+    assert train(load_config(f"{name}/config.json", {"total_steps": 300}), name).summary["steps"] >= 300
+    assert rows(name)[: len(before)] == before
+
+
 @pytest.mark.filterwarnings("error:this run will differ")
 def test_a_sweep_of_a_compiled_environment_extends(stored):
     member, before = stored / "sweep" / "seed=1", rows(stored / "sweep" / "seed=1")

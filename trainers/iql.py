@@ -130,8 +130,9 @@ def update(model: IqlModel, config: IqlConfig, state: TwinState, batch: Transiti
         loss = expectile_loss(logged - model.state_values(value, lesson.inputs), config.expectile, batch.weights)
         return loss, {"loss/value": loss}
 
-    *fitted, metrics = model.optimizer(config, progress).step(value_loss, model.value.tree, *state.own, None)
-    value = model.value.tree(fitted[0])
+    optimizer, own = model.optimizer(config, progress), state.own
+    params, fitted, metrics = optimizer.step(value_loss, model.value.tree, own.params, own.optimizer, None)
+    value = model.value.tree(params)
     now, later = (model.state_values(value, inputs) for inputs in (lesson.inputs, lesson.next_inputs))
     weights = advantage_weights(logged - now, config.temperature, config.weight_clip)
     metrics["train/clipped_weights"] = jnp.float32(weights >= config.weight_clip).mean()
@@ -145,8 +146,8 @@ def update(model: IqlModel, config: IqlConfig, state: TwinState, batch: Transiti
         )
 
     if state.reward_moments is not None:
-        fitted[0] = model.value.rescaled(fitted[0], lesson.units.factor)
+        params = model.value.rescaled(params, lesson.units.factor)
     targets = Targets(batch.rewards + batch.discounts * later)
-    critics = model.regress(state._replace(own=Value(*fitted)), lesson, targets)
+    critics = model.regress(state._replace(own=Value(params, fitted)), lesson, targets)
     learned = model.finish(critics, lesson, lambda state: model.fit_actor(state, lesson, objective)[0])
     return learned._replace(metrics=learned.metrics | metrics)

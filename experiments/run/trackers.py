@@ -43,7 +43,11 @@ class Wandb:
         self.id = known_id or uuid.uuid4().hex[:16]
         # It would otherwise send the command line, which may hold a password, and take over the console.
         quiet = wandb.Settings(console="off", silent=True, x_disable_meta=True, disable_git=True, save_code=False)
-        names = {"project": os.getenv("WANDB_PROJECT", _PROJECT), "name": run.folder.name, "group": run.group}
+        names: dict[str, Any] = {
+            "project": os.getenv("WANDB_PROJECT", _PROJECT),
+            "name": run.folder.name,
+            "group": run.group,
+        }
         self._run = wandb.init(id=self.id, resume="allow", reinit="create_new", settings=quiet, **names)
         self._run.config.update(dict(run.settings), allow_val_change=True)
         self._run.define_metric("*", step_metric="step")

@@ -1,6 +1,7 @@
 """Offline updates with the dataset on the device, many to a call, for runs that then go on in another driver."""
 
 import math
+import operator
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -89,7 +90,7 @@ class OfflineDriver:
         if (learned := self._learn(done, counts, should_stop)) is None:
             return [Advance([]) for _ in goals]
         return [
-            self._accept(learner, *jax.tree.map(lambda leaf, place=place: leaf[place, ...], learned), count)
+            self._accept(learner, count, *jax.tree.map(operator.itemgetter((place, ...)), learned))
             if count
             else Advance([])
             for place, (learner, count) in enumerate(zip(self.learners, counts.tolist(), strict=True))
@@ -110,7 +111,7 @@ class OfflineDriver:
             done, counts = done + some, counts - some
         return jax.device_get(learned)
 
-    def _accept(self, learner: Learner, state: Any, sums: np.ndarray, count: int) -> Advance:
+    def _accept(self, learner: Learner, count: int, state: Any, sums: np.ndarray) -> Advance:
         try:
             row = checked_metrics(self._program.metrics.row(sums, count), state, learner.updates + count, 0)
         except Divergence as error:

@@ -90,10 +90,10 @@ class FlatLayout:
     def __init__(self, init: Callable[[Array], Tree], heads: Callable[[Tree], Tree] = lambda params: ()) -> None:
         leaves = jax.tree.leaves(like := jax.eval_shape(init, BLANK_KEY))
         self._init, self._shapes = init, [leaf.shape for leaf in leaves]
-        self._layout: Any = jax.tree.structure(like)
+        layout: Any = jax.tree.structure(like)
         ends = itertools.accumulate((leaf.size for leaf in leaves), initial=0)
         self._spans = [*itertools.starmap(slice, itertools.pairwise(ends))]
-        self._heads = jax.tree.leaves(heads(self._layout.unflatten(self._spans)))
+        self._layout, self._heads = layout, jax.tree.leaves(heads(layout.unflatten(self._spans)))
 
     def init(self, key: Array) -> Array:
         return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(self._init(key))])

@@ -91,5 +91,5 @@ def _fix(model: Any, word: str, known: list[str]) -> str:
         return close or f"its arguments are {', '.join(known)}"
     keywords = {f"agent.{field}": keyword for keyword, field in model._FIELDS.items()}
     if found.key is None or found.key in keywords:
-        return advice(found, keywords.get(found.key))
+        return advice(found, found.key and keywords[found.key])
     return f"pathrl.train has it, as the config key {found.key}"

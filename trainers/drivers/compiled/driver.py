@@ -38,7 +38,7 @@ class CompiledPrograms:
         device, key = placement.devices[0], BLANK_KEY
 
         def train_chunk(*arguments: Tree, dataset: Tree) -> Tree:
-            return training.train_chunk(placement, *arguments, dataset)
+            return training.train_chunk(placement, *arguments, dataset=dataset)
 
         config, logged = training.blank_config, training.store.logged_for_row(0, Moment(0, 0))
         self.dataset = placement.share(training.store.dataset)

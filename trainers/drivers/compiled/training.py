@@ -121,7 +121,7 @@ class CompiledTraining:
         return TrainState(self._init[0](config, learner_key), self._init[1](collector_key))
 
     def train_chunk(
-        self, placement: Placement, config: AgentConfig, state: TrainState, chunk: Chunk, logged: Tree, dataset: Tree
+        self, placement: Placement, config: AgentConfig, state: TrainState, chunk: Chunk, logged: Tree, *, dataset: Tree
     ) -> tuple[TrainState, Array, Records]:
         """The new state, how many rows it made, and their records. A non-finite number ends the chunk."""
         # Jitted so that finding the record's shape does not trace everything a second time.
