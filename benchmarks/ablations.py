@@ -11,7 +11,7 @@ from harness.common import pathrl_command, run
 from harness.results import report, versions
 
 ENVS = "Hopper-v5", "HalfCheetah-v5"
-RUN = {"total_steps": 50_000, "eval_every": 0}
+RUN = {"total_steps": 40_000, "eval_every": 0}
 CHANGES = {
     "None": {},
     "No layer norm": {"agent.critic_layer_norm": False},

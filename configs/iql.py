@@ -25,6 +25,7 @@ def iql_paper() -> Overrides:
         "agent.critic_layer_norm": False,
         "agent.learning_rate": 3e-4,
         "agent.tau": 0.005,
+        "agent.multi_step": 1,
         "agent.normalize_observations": False,
         "agent.normalize_returns": False,
         "agent.return_spread": 1000,

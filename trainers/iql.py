@@ -49,7 +49,7 @@ class IqlConfig(TwinCriticsConfig):
     learning_rate: float = TwinCriticsConfig.with_default("learning_rate", 1e-3)
     hidden_sizes: tuple[int, ...] = TwinCriticsConfig.with_default("hidden_sizes", (128, 128))
     batch_size: int = TwinCriticsConfig.with_default("batch_size", 256)
-    multi_step: int = TwinCriticsConfig.with_default("multi_step", 1)
+    multi_step: int = TwinCriticsConfig.with_default("multi_step", 5)
     actor_period: int = TwinCriticsConfig.with_default("actor_period", 1)
 
     expectile: float = setting(0.7, "The value's; from 0.5, the data's mean, up.", traced=True, above=0, below=1)

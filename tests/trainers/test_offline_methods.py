@@ -87,7 +87,7 @@ def write_log(env, episodes=150, reward=1, offset=0, act=None):
 
 OFFLINE = {"dataset": "log.h5", "total_steps": 0, "offline_updates": 1000, "offline_eval_every": 500, "env": ""}
 OFFLINE |= {"agent.gamma": 0.5, "agent.learning_rate": 0.01, "agent.batch_size": 64, "agent.hidden_sizes": 16}
-OFFLINE |= {"agent.critic_hidden_sizes": 32, "max_episode_steps": None, "eval_episodes": 10}
+OFFLINE |= {"agent.critic_hidden_sizes": 32, "max_episode_steps": None, "eval_episodes": 10, "agent.multi_step": 1}
 HOST = {"env_fn": "support.envs:Cue", "env_kwargs.continuous": True}
 COMPILED = {"env_fn": "support.pure_envs:cue", "env_kwargs.continuous": True, "env_kwargs.nested": False}
 BOLD = {"iql": {"agent.temperature": 0.1}, "td3bc": {"agent.value_weight": 20}}
@@ -138,7 +138,7 @@ def test_no_update_sees_a_timeout_lead_into_the_next_episode(algorithm, followin
         jax.debug.callback(lambda *columns: seen.extend(zip(*(x.tolist() for x in columns), strict=True)), *numbers)
         return 0.0, {}
 
-    settings = {"dataset": "log.npz", "offline_updates": 2, "agent.multi_step": 1, "agent.extra_loss": look}
+    settings = {"dataset": "log.npz", "offline_updates": 2, "agent.extra_loss": look}
     train(config(algorithm, settings), "run")
     last = {(2, 3, 0.5), (5, 3, 0)} if following else {(5, 5, 0)}
     assert set(seen) == {(0, 1, 0.5), (1, 2, 0.5), (4, 5, 0.5)} | last
