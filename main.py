@@ -76,7 +76,10 @@ _SWITCHES = {
 def _define_flags() -> flags.FlagValues:
     values = flags.FlagValues()
     for name, text in _TEXT_FLAGS.items():
-        flags.DEFINE_string(name, None, text, values)
+        if name == "checkpoint":
+            flags.DEFINE_enum(name, "latest", ["latest", "best"], text, values)
+        else:
+            flags.DEFINE_string(name, None, text, values)
     for name, text in _REPEATED_FLAGS.items():
         flags.DEFINE_multi_string(name, [], text, values)
     for name, text in _SWITCHES.items():

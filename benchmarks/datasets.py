@@ -1,4 +1,4 @@
-"""Measures the time and the peak memory of loading a dataset: datasets.py [--steps=1e7] [--only=csv]. Linux only."""
+"""Measures the time and the peak memory of loading a dataset: datasets.py [--steps=1e7] [--only tables]. Linux only."""
 
 import argparse
 import json
@@ -96,12 +96,11 @@ WRITERS = {
     "D4RL HDF5": write_hdf5,
     "D4RL HDF5 with next observations": lambda path, steps: write_hdf5(path, steps, with_next=True),
     "Stable-Baselines npz": write_npz,
-    "robomimic HDF5": write_robomimic,
-    "Parquet": write_parquet,
-    "A DataFrame": write_frame,
     "CSV": write_csv,
     "CSV, decimal commas, episodes interleaved": lambda path, steps: write_csv(path, steps, True, True),
 }
+ROBOTS_AND_FRAMES = {"robomimic HDF5": write_robomimic, "Parquet": write_parquet, "A DataFrame": write_frame}
+PARTS = {"arrays": WRITERS, "tables": ROBOTS_AND_FRAMES}
 
 
 def measure(path, in_memory):
@@ -115,27 +114,33 @@ def measure(path, in_memory):
     print(json.dumps({"seconds": seconds, "peak": peak, "size": size, "episodes": len(dataset)}))
 
 
+def row_of(name, write, tenth):
+    results = []
+    for steps in (tenth, 10 * tenth):
+        with tempfile.TemporaryDirectory() as folder:
+            write(Path(folder) / "data", steps)
+            flags = [f"--measure={folder}/data", *["--in_memory"] * (write is write_frame)]
+            results.append(run([sys.executable, __file__, *flags])[0])
+        assert results[-1]["episodes"] == steps // EPISODE
+    small, large = results
+    memory = f"{large['size']:,.0f} MB", f"{large['peak'] / large['size']:.2f}x"
+    return [name, f"{small['seconds']:.2f} s", f"{large['seconds']:.1f} s", *memory]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=float, default=1e7)
-    parser.add_argument("--only", default="", help="the formats whose names contain this")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--measure", help=argparse.SUPPRESS)
+    parser.add_argument("--in_memory", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
-        return measure(options.measure, options.only == "A DataFrame")
-    tenth, rows = max(int(options.steps) // (10 * PATTERN), 1) * PATTERN, []
-    for name in (name for name in WRITERS if options.only.lower() in name.lower()):
-        results = []
-        for steps in (tenth, 10 * tenth):
-            with tempfile.TemporaryDirectory() as folder:
-                WRITERS[name](Path(folder) / "data", steps)
-                results.append(run([sys.executable, __file__, f"--measure={folder}/data", f"--only={name}"])[0])
-            assert results[-1]["episodes"] == steps // EPISODE
-        small, large = results
-        memory = f"{large['size']:,.0f} MB", f"{large['peak'] / large['size']:.2f}x"
-        rows.append([name, f"{small['seconds']:.2f} s", f"{large['seconds']:.1f} s", *memory])
+        return measure(options.measure, options.in_memory)
+    tenth = max(int(options.steps) // (10 * PATTERN), 1) * PATTERN
     header = ["Format", f"{tenth:,} steps", f"{10 * tenth:,} steps", "Arrays", "Peak (target 2x)"]
-    return report("stores/datasets", header, rows)
+    for part in options.only:
+        report(f"stores/datasets.{part}", header, [row_of(*named, tenth) for named in PARTS[part].items()])
+    return None
 
 
 if __name__ == "__main__":

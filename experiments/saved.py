@@ -15,6 +15,7 @@ from ..utils.io.files import PathLike
 from ..utils.settings import whole_number
 from ..utils.system.progress import say
 from .reports.winner import run_or_winner
+from .run.directory import RunDirectory
 from .run.environments import require_playable, stored_environments
 from .run.evaluators import policy_episodes
 from .video import Camera
@@ -110,7 +111,7 @@ def evaluate(
 
     Returns:
         `return_mean`, `return_std`, each episode's `returns` and `lengths`, `cut_episodes`, the means of `info`, and
-        the policy's `step` and `workdir`. With `video`, `videos` lists the files.
+        the policy's `step`. With `video`, `videos` lists the files. For a sweep, `workdir` is the member's.
 
     Examples:
         >>> import pathrl
@@ -134,8 +135,9 @@ def evaluate(
         "cut_episodes": metrics["eval/cut_episodes"],
         "info": {name.removeprefix("eval/info/"): x for name, x in metrics.items() if name.startswith("eval/info/")},
         "step": step,
-        "workdir": str(run.directory.path),
     }
+    if RunDirectory(workdir).path != run.directory.path:
+        result["workdir"] = str(run.directory.path)
     if camera is not None:
         say(f"recording {sum(episode.length + 1 for episode in played):,} frames")
         result["videos"] = list(map(str, camera.record(run.directory.path, policy, step, config.seed, len(played))))

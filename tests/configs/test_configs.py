@@ -92,7 +92,7 @@ def test_a_short_json_file_takes_the_general_defaults(encoding):
         ("absent.json", None, "cannot read absent.json"),
         ("c.json", "{", "not valid JSON"),
         ("c.json", "[]", "one JSON object"),
-        ("c.json", '{"algorithm": "os"}', "use one of awr, dqn, ppo"),
+        ("c.json", '{"algorithm": "os"}', "use one of awr, dqn, iql, ppo"),
         ("c.json", '{"format": "pathrl run", "format_version": 99}', "version 99"),
         ("c.py", "x = 1", "must define get_config"),
         ("c.py", "def get_config(:", "SyntaxError"),

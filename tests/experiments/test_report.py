@@ -63,7 +63,8 @@ def test_seeds_are_grouped_and_ranked_by_interquartile_mean(capsys):
         ["1", "0.99", "8,8", "4", "10", "10 to 10"],
     ]
     assert lines[3][:5] == ["2", "0.9", "64,64", "4", "3"]
-    assert json.loads(lines[-1][0]) == {"page": "here/report.html", "picture": "here/report.png"}
+    printed = json.loads(lines[-1][0])
+    assert (printed["page"], printed["picture"], printed["best"]["iqm"]) == ("here/report.html", "here/report.png", 10)
 
 
 def test_ties_failures_and_unfinished_runs():

@@ -99,7 +99,7 @@ def test_exploration_schedules(schedule, halfway):
 
 
 def test_beta_rises_over_the_run():
-    assert dqn.sampling(dataclasses.replace(LINEAR, prioritized=True), 0.5) == pytest.approx((0.99, 0.6, 0.7))
+    assert dataclasses.replace(LINEAR, prioritized=True).sampling(0.5) == pytest.approx((0.99, 0.6, 0.7))
 
 
 def test_each_environment_explores_by_itself():

@@ -56,7 +56,10 @@ def test_each_algorithm_learns_from_actors_that_join(url, join, algorithm, stale
 
 @pytest.mark.parametrize("algorithm", ["sac", "td3"])
 def test_continuous_control_learns_from_actors_too(url, join, algorithm):
-    actor, settings = join(trust=True), {"env": "", "env_kwargs.continuous": True, "agent.critic_hidden_sizes": 32}
+    actor, settings = (
+        join(trust=True),
+        {"env": "", "env_fn": "support.envs:Cue", "env_kwargs.continuous": True, "agent.critic_hidden_sizes": 32},
+    )
     settings |= {"agent.multi_step": 1, "agent.hidden_sizes": 16, "agent.batch_size": 32}
     result = train(small_config(algorithm, CUE | settings), "run", redis_url=url)
     assert result.summary["eval_return"] > 3.5

@@ -104,7 +104,7 @@ def test_a_search_scores_seeds_and_resumes_with_the_same_proposals():
     ranges = {"agent.learning_rate": Range(1e-5, 1e-1, log=True), "agent.temperature": [0.3, 1]}
     whole = run("whole", 10)
     assert len(run("pieces", 3).members) == 6
-    assert run("pieces", 10).comparison.ranking == whole.comparison.ranking
+    assert str(run("pieces", 10).comparison.ranking).replace("pieces/", "whole/") == str(whole.comparison.ranking)
     assert [len(group["returns"]) for group in whole.comparison.ranking] == [2] * 10
     assert all(1e-5 <= member["agent.learning_rate"] <= 0.1 for member in whole.members)
     ranges["agent.temperature"] = [0.3, 2]
