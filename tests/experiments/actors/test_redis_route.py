@@ -61,6 +61,7 @@ def test_continuous_control_learns_from_actors_too(url, join, algorithm):
         {"env": "", "env_fn": "support.envs:Cue", "env_kwargs.continuous": True, "agent.critic_hidden_sizes": 32},
     )
     settings |= {"agent.multi_step": 1, "agent.hidden_sizes": 16, "agent.batch_size": 32}
+    settings |= {"agent.gamma": 0.5, "agent.learning_rate": 0.01}  # as where it collects for itself
     result = train(small_config(algorithm, CUE | settings), "run", redis_url=url)
     assert result.summary["eval_return"] > 3.5
     assert actor.result() >= result.summary["steps"]
