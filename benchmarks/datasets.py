@@ -85,7 +85,7 @@ def write_frame(path, steps):
 
 
 def write_robomimic(path, steps):
-    data = columns(EPISODE)
+    data = {name: values[:EPISODE] for name, values in columns(PATTERN).items()}
     with h5py.File(path, "w") as file:
         for number in range(steps // EPISODE):
             demo = {"obs/state": data["observations"], "actions": data["actions"], "rewards": data["rewards"]}

@@ -14,7 +14,7 @@ PARTS = {
     name: [f"{name}.py"]
     for name in (
         *("scores", "time_to_result", "speed", "compiled", "limits", "objects", "spaces", "units", "faults"),
-        *("datasets", "ablations", "offline_control", "zoo"),
+        *("datasets", "offline_control", "zoo"),
         *("actors", "rollouts", "stores", "frames", "memory", "device_buffer"),
     )
 } | {"fine_tuning": ["offline.py"]}

@@ -27,7 +27,7 @@ TASKS = {
     "cartpole": Task("CartPole-v1", 475, "ppo_cartpole_quick", 4096, 100_000, 2),
     "lunarlander": Task("LunarLander-v3", 200, "ppo_lunarlander_quick", 32_768, 1_000_000, 5),
     "hopper": Task("Hopper-v5", 2000, "ppo_hopper_quick", 16_384, 1_000_000, 5),
-    "halfcheetah": Task("HalfCheetah-v5", 7000, "sac_halfcheetah_quick", 10_000, 170_000, 5, peer="SBX"),
+    "halfcheetah": Task("HalfCheetah-v5", 7000, "sac_halfcheetah", 10_000, 300_000, 5, peer="SBX"),
 }
 
 

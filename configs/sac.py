@@ -48,11 +48,6 @@ def sac_halfcheetah() -> Overrides:
     )
 
 
-def sac_halfcheetah_quick() -> Overrides:
-    """SAC on HalfCheetah-v5, to reach 7,000 soon; needs the mujoco extra."""
-    return sac_halfcheetah() | {"total_steps": 170_000, "agent.gradient_steps": 4}
-
-
 def sac_hopper() -> Overrides:
     """SAC on Hopper-v5; needs the mujoco extra."""
     return MUJOCO | {"env": "Hopper-v5", "agent.alpha": 1.0, "agent.gamma": 0.995, "agent.gradient_steps": 3}
