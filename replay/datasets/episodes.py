@@ -185,6 +185,9 @@ def join(paths: Iterable[Path], finals_optional: bool = False) -> Episodes:
             lengths.append(count_rows(rows, closed[-1]))
             columns = columns or tree_map(GrowingColumn, rows)
             tree_map(GrowingColumn.append, columns, rows)
+            if path.terminated and not closed[-1]:  # `cut` would copy every observation to repeat this one
+                tree_map(lambda column, x: column.append(x[-1:]), columns.observations, rows.observations)
+                closed[-1] = True
         except InputError as error:
             raise InputError(f"in episode {index}, {error}") from None
         except ValueError as error:
