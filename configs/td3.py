@@ -19,7 +19,6 @@ def td3_halfcheetah() -> Overrides:
         "agent.action_std": 0.2,
         "agent.critic_bins": 33,
         "agent.pessimistic": False,
-        "agent.saturation_weight": 0,
     }
 
 

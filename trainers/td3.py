@@ -46,7 +46,7 @@ class Td3Config(TwinCriticsConfig):
     action_std: float = setting(0.1, "The noise that explores.", traced=True, above=0)
     target_noise: float = setting(0.2, "The noise on the action that the target critics value.", traced=True, least=0)
     target_noise_clip: float = setting(0.5, "That noise is clipped to this size.", traced=True, least=0)
-    saturation_weight: float = setting(1.0, "Penalty on outputs where tanh is nearly flat.", traced=True, least=0)
+    saturation_weight: float = setting(0.0, "Penalty on outputs where tanh is nearly flat.", traced=True, least=0)
 
     def actor_loss(self, values: Array, actions: Array, batch: TransitionBatch) -> Array:
         """Of the actor's `actions [B, numbers]`, which the first critic gives `values [B]`."""
