@@ -34,7 +34,8 @@ def test_every_result_has_its_place_and_every_miss_is_listed(tables):
     assert tables.misses({"speed": table})[1] == [["speed", "slow", "Ratio: 1x (target 2x: **missed**)"]]
 
 
-def test_each_score_is_of_its_config_as_it_is_packaged(tables):
+def test_each_score_is_of_its_config_as_it_is_packaged(tables, monkeypatch):
+    monkeypatch.chdir(ROOT)  # a trial may name an example by its path
     results, scores = tables.score_results(), tables.scores
     assert set(scores.TUNED) <= set(results)
     for name, result in results.items():
