@@ -24,7 +24,7 @@ def test_columns_and_views():
     assert (len(dataset), dataset.num_steps, dataset.observations.shape) == (3, 6, (9, 4))
     assert (dataset.returns.tolist(), dataset.terminated.tolist()) == ([4, 1, 9], [False, True, False])
     np.testing.assert_equal([*map(tuple, dataset)], [*map(tuple, paths())])
-    np.testing.assert_equal(dataset[np.int64(-1)], paths()[-1])
+    np.testing.assert_equal(tuple(dataset[np.int64(-1)]), tuple(paths()[-1]))
     assert np.shares_memory(dataset[1].observations, dataset.observations)
     with pytest.raises(IndexError):
         dataset[3]
