@@ -15,7 +15,7 @@ from ..utils.errors import InputError
 from ..utils.settings import setting
 from ..utils.trees import Tree
 from .algorithm import Algorithm, Progress, Update
-from .learning.critic_heads import Targets
+from .learning.critic_heads import Targets, combined
 from .learning.optimizer import Metrics
 from .learning.q_learning import FlatLayout
 from .learning.regression import regression_loss
@@ -124,7 +124,7 @@ def update(model: IqlModel, config: IqlConfig, state: TwinState, batch: Transiti
     """One gradient step of the value, and from the new one, of the critics and the actor."""
     state, lesson = model.begin(config, state, batch, progress)
     batch, policy = lesson.batch, model.policy
-    logged = model.combined(config, model.values(config, state.target_critics, lesson.inputs, batch.actions))
+    logged = combined(model.values(config, state.target_critics, lesson.inputs, batch.actions), config.pessimistic)
 
     def value_loss(value: Tree, _: None) -> tuple[Array, Metrics]:
         loss = expectile_loss(logged - model.state_values(value, lesson.inputs), config.expectile, batch.weights)

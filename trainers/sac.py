@@ -12,6 +12,7 @@ from ..utils.arrays import Array
 from ..utils.settings import setting
 from ..utils.trees import Tree
 from .algorithm import Algorithm, Progress, Update
+from .learning.critic_heads import combined
 from .learning.optimizer import Metrics
 from .learning.twin_critics import Judge, TwinCritics, TwinCriticsConfig, TwinState
 
@@ -86,7 +87,8 @@ def update(
 
     def objective(outputs: Array, _: None, judge: Judge) -> tuple[Array, Metrics]:
         actions, log_probs = draw(outputs, lesson.noise[1])
-        return (alpha * log_probs - model.combined(config, judge(actions))).mean(), {"entropy": -log_probs.mean()}
+        values = combined(judge(actions), config.pessimistic)
+        return (alpha * log_probs - values).mean(), {"entropy": -log_probs.mean()}
 
     def improve(state: TwinState) -> TwinState:
         state, metrics = model.fit_actor(state, lesson, objective)

@@ -20,6 +20,12 @@ class Targets(NamedTuple):
     chances: Array = None
 
 
+def combined(values: Sequence[Array], smaller: bool) -> Array:
+    """The `smaller` of two critics' values `[B]`, or their mean."""
+    first, second = values
+    return jnp.minimum(first, second) if smaller else (first + second) / 2
+
+
 class ScalarHead:
     """The output is the value, and is trained by its squared error."""
 
@@ -28,8 +34,7 @@ class ScalarHead:
 
     def targets(self, next_outputs: Sequence[Array], rewards: Array, discounts: Array, smaller: bool = True) -> Targets:
         """From the `smaller` of two target critics, or from their mean."""
-        first, second = map(self.values, next_outputs)
-        return Targets(rewards + discounts * (jnp.minimum(first, second) if smaller else (first + second) / 2))
+        return Targets(rewards + discounts * combined([*map(self.values, next_outputs)], smaller))
 
     def loss(self, outputs: Array, targets: Targets, weights: Array) -> Array:
         return td_loss(targets.values - self.values(outputs), weights, None)

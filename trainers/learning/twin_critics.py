@@ -231,9 +231,6 @@ class TwinCritics:
         """Each flat critic's, `[B]`."""
         return [*map(config.head().values, self.judged(self.critics.tree(critics), inputs, actions))]
 
-    def combined(self, config: TwinCriticsConfig, values: list[Array]) -> Array:
-        return jnp.minimum(*values) if config.pessimistic else (values[0] + values[1]) / 2
-
     def begin(
         self, config: TwinCriticsConfig, state: TwinState, batch: TransitionBatch, progress: Progress
     ) -> tuple[TwinState, Lesson]:
