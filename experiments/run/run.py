@@ -5,13 +5,13 @@ import dataclasses
 import functools
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ...configs import Config
 from ...configs._schema import as_json, flatten_keywords
 from ...replay.collectors.base import Episode
-from ...trainers.drivers.callbacks import Callback, Report, run_callbacks
+from ...trainers.drivers.callbacks import Callback, Report, listed_callbacks, run_callbacks
 from ...trainers.drivers.evaluation import evaluation_metrics
 from ...trainers.drivers.migrations import with_best
 from ...trainers.drivers.protocol import OFFLINE_UPDATE, Advance, Goal, Row
@@ -23,7 +23,7 @@ from .directory import AT_START, RunDirectory
 from .drivers import Setup
 from .inputs import start_from_policy
 from .metrics_log import ClockLog, MetricsLog
-from .trackers import Tracked, Trackers
+from .trackers import Tracked, Trackers, checked_trackers
 
 Watcher = Callable[[int, Row], None]
 """Is given the step and the latest row whenever a run logs."""
@@ -35,6 +35,10 @@ class Observers(NamedTuple):
     callbacks: Sequence[Callback] = ()
     trackers: Sequence[str] = ()
     sweep: str | None = None
+
+    @classmethod
+    def checked(cls, callbacks: Iterable[Callback], track: str | Iterable[str]) -> "Observers":
+        return cls(listed_callbacks(callbacks), checked_trackers(track))
 
 
 _EVALUATIONS = 20

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...configs._schema import Config, own_network
 from ...envs.make import EnvFactory
-from ...trainers.drivers.callbacks import Callback, listed_callbacks
+from ...trainers.drivers.callbacks import Callback
 from ...trainers.drivers.protocol import OFFLINE_UPDATE, Divergence, Row
 from ...trainers.policies.trained_policy import TrainedPolicy
 from ...utils.io.files import PathLike
@@ -23,7 +23,6 @@ from .inputs import start_from_policy
 from .interrupts import Interrupts
 from .loop import TrainingLoop
 from .run import Observers, Run
-from .trackers import checked_trackers
 
 __all__ = ["Result", "train"]
 
@@ -87,7 +86,7 @@ def train(
     started = time.perf_counter()
     config, ignored = naming_factories(config, env_fn, eval_env_fn)
     ignored += ("video",)  # it changes nothing that is learned, so it may be switched on later
-    observers, routes = Observers(listed_callbacks(callbacks), checked_trackers(track)), Routes(ray_address, redis_url)
+    observers, routes = Observers.checked(callbacks, track), Routes(ray_address, redis_url)
     directory = None if workdir is None else RunDirectory(workdir)
     given = config
     if directory is not None:

@@ -10,7 +10,7 @@ from typing import Any
 from ...configs import Config
 from ...configs._schema import setting_text
 from ...envs.make import EnvFactory
-from ...trainers.drivers.callbacks import Callback, listed_callbacks
+from ...trainers.drivers.callbacks import Callback
 from ...utils.errors import InputError
 from ...utils.io.files import PathLike
 from ...utils.system.imports import import_extra
@@ -18,7 +18,6 @@ from ...utils.system.progress import say
 from ..reports.groups import interquartile_mean
 from ..reports.results import Criterion, read_results
 from ..run.run import Observers
-from ..run.trackers import checked_trackers
 from .directory import SweepDirectory
 from .members import Member, grid_members
 from .sweeper import Limits, Sweeper, SweepResult
@@ -78,7 +77,7 @@ def search(
     """
     optuna = import_extra("optuna", "a search", "tune")
     limits = Limits(jobs=jobs, width=width, trials=trials, ray_address=ray_address, cpus=cpus, gpus=gpus)
-    observers = Observers(listed_callbacks(callbacks), checked_trackers(track))
+    observers = Observers.checked(callbacks, track)
     sweeper, trials = Sweeper(config, env_fn, eval_env_fn, limits, False, observers, rank_by), limits.trials
     config = sweeper.config
     seeds = range(config.seed, config.seed + _DEFAULT_SEEDS) if seeds is None else seeds

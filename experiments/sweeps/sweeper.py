@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ...configs import Config
 from ...envs.make import EnvFactory
-from ...trainers.drivers.callbacks import Callback, listed_callbacks
+from ...trainers.drivers.callbacks import Callback
 from ...trainers.drivers.compilation import choose_devices, use_cores_as_devices
 from ...utils.errors import InputError
 from ...utils.io.files import PathLike
@@ -26,7 +26,6 @@ from ..run.drivers import Drivers, Needs
 from ..run.environments import ConfiguredEnvs, naming_factories
 from ..run.interrupts import Interrupts
 from ..run.run import Observers
-from ..run.trackers import checked_trackers
 from ..video import Camera
 from .directory import SweepDirectory
 from .jobs import Job, JobRunner, Progress
@@ -125,7 +124,7 @@ def sweep(
         [('agent.gamma=0.9', 'finished'), ('agent.gamma=0.99', 'finished')]
     """
     limits = Limits(jobs=jobs, width=width, ray_address=ray_address, cpus=cpus, gpus=gpus)
-    observers = Observers(listed_callbacks(callbacks), checked_trackers(track))
+    observers = Observers.checked(callbacks, track)
     sweeper = Sweeper(config, env_fn, eval_env_fn, limits, accept_env_change, observers, rank_by)
     members = grid_members(sweeper.config, grid)
     sweeper.check(members)
