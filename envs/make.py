@@ -134,7 +134,7 @@ def _make_registered(backend: str, spec: Any, kwargs: dict[str, Any]) -> Any:
     except Exception as error:
         if isinstance(error, ImportError | library.error.DependencyNotInstalled):
             for extra in _EXTRAS:
-                if f"envs.{extra}." in str(spec.entry_point):
+                if str(spec.entry_point).startswith(f"{backend}.envs.{extra}."):
                     raise missing_extra(spec.id, extra) from error
         fix = f"check env_kwargs={kwargs}" if kwargs else "check that it is installed and what env_kwargs it needs"
         raise cannot_make(spec.id, error, fix) from error

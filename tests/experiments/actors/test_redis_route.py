@@ -44,7 +44,8 @@ def column(workdir, name):
 @pytest.mark.parametrize(("algorithm", "staleness"), [("awr", 4), ("dqn", 4), ("ppo", 0)])
 def test_each_algorithm_learns_from_actors_that_join(url, join, algorithm, staleness, capsys):
     actors = [join(trust=True), join(env_fn=Cue)]
-    result = train(small_config(algorithm, CUE | {"env": ""}), "run", redis_url=url)
+    # A cue says nothing of later rewards. They would only add noise, and with actors no seed fixes what that does.
+    result = train(small_config(algorithm, CUE | {"env": "", "agent.gamma": 0}), "run", redis_url=url)
     assert result.summary["eval_return"] == 4
     assert max(column("run", "actors/most_staleness")) <= staleness
     assert sum(actor.result() for actor in actors) >= result.summary["steps"] >= 2400
