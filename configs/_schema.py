@@ -41,7 +41,9 @@ class RunSettings(Settings):
     max_episode_steps: int | None = setting(None, "A time limit, in place of the registered one.", least=1)
     env_frame_stack: int = setting(1, "Each observation is this many of the latest, on a new axis.", least=1, most=1000)
     num_envs: int = setting(1, "Environments stepped together.", least=1, most=2**16)
-    env_workers: int = setting(0, "Processes to spread slow environments over; 0 for none.", least=0, most=1024)
+    env_workers: Literal["auto"] | int = setting(
+        "auto", "Processes that step the environments; `auto` uses idle cores where that pays.", least=0, most=1024
+    )
     env_timeout: float | None = setting(
         600.0, "Seconds that a reset or a step may take in one of `env_workers`; None for no limit.", above=0
     )
@@ -98,6 +100,11 @@ class RunSettings(Settings):
             raise InputError(
                 "eval_on_train_env=true leaves no use for eval_env, eval_env_fn or eval_env_kwargs; drop it or them"
             )
+
+    @property
+    def fixed_workers(self) -> int:
+        """Those that `env_workers` asks for by number."""
+        return 0 if self.env_workers == "auto" else self.env_workers
 
     @property
     def names_env(self) -> bool:

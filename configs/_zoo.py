@@ -192,7 +192,7 @@ class _Entry:
     def read_frame_stack(self, value: Any) -> Overrides:
         if not self._is_game:
             return {"env_frame_stack": value}
-        return {"env_kwargs.frame_stack": value} | ({} if self._algorithm == "ppo" else {"agent.frame_stack": value})
+        return {"env_kwargs.frame_stack": value}
 
     def read_env_wrapper(self, value: Any) -> Overrides | None:
         if self._given.get("env_fn"):

@@ -90,7 +90,6 @@ def dqn_pong() -> Overrides:
         "eval_every": 250_000,
         "checkpoint_every": 1_000_000,
         "agent.buffer_size": 1_000_000,
-        "agent.frame_stack": 4,
         "agent.warmup_steps": 50_000,
         "agent.learning_rate": 1e-4,
         "agent.adam_epsilon": 1.5e-4,

@@ -6,12 +6,13 @@ import pkgutil
 import re
 import warnings
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import gymnasium
 
 from ..utils.errors import InputError, RunError, suggest
 from ..utils.system.imports import import_extra, import_user_module, missing_extra
+from ..utils.system.resources import usable_cores
 from .base import FIND_MASKS, NO_MASKS, Envs, InfoMasks
 from .faults import CannotMakeEnv, cannot_make
 from .host.atari import GameFactory, is_game, register_games
@@ -143,7 +144,7 @@ def _make_registered(backend: str, spec: Any, kwargs: dict[str, Any]) -> Any:
 def make_envs(
     factory: EnvFactory,
     num_envs: int,
-    workers: int = 0,
+    workers: int | Literal["auto"] = 0,
     time_limit: int | None = None,
     evaluating: bool = False,
     masks: InfoMasks = FIND_MASKS,
@@ -153,16 +154,16 @@ def make_envs(
 
     `timeout` is the seconds that a call may take in a worker.
     """
-    if workers and isinstance(factory, PoolFactory):
+    if workers not in (0, "auto") and isinstance(factory, PoolFactory):
         raise InputError(
             f"env_workers={workers} does not go with EnvPool, which has its own threads; "
             "set env_workers=0, and env_kwargs.num_threads to choose how many"
         )
-    if workers:
-        from .host.workers import WorkerEnvs
+    if workers and workers != "auto":
+        from .host.workers.group import start_workers
 
         build = functools.partial(_serial_envs, factory, time_limit, masks)
-        return WorkerEnvs(build, num_envs, min(workers, num_envs), timeout)
+        return start_workers(build, num_envs, min(workers, num_envs), timeout)
     (first,) = _make_instances(factory, 1)
     if _pure_kind(first):
         return _compiled(first, time_limit, masks)
@@ -176,7 +177,12 @@ def make_envs(
         except InputError:
             _close_all([first])
             raise
-    return SerialEnvs(_make_instances(factory, num_envs, first), time_limit, masks)
+    instances = _make_instances(factory, num_envs, first)
+    if workers and num_envs > 1 and usable_cores() > 1:
+        from .host.workers.auto import AutoEnvs
+
+        return AutoEnvs(factory, instances, time_limit, masks, timeout)
+    return SerialEnvs(instances, time_limit, masks)
 
 
 def same_instance(some: Any, others: Any) -> bool:

@@ -67,7 +67,7 @@ def record(
     run = SavedRun(workdir, episodes, checkpoint, seed, env, env_fn, trust, network, env_kwargs)
     config, count = run.config, run.config.eval_episodes
     width = _width(config, registered=env_fn is None and bool(config.env) and ":" not in config.env)
-    made = run.environments.for_playing(width, min(config.env_workers, width))
+    made = run.environments.for_playing(width, min(config.fixed_workers, width))
     if isinstance(made, CompiledEnv):
         enable_compilation_cache()
     with contextlib.closing(on_host(made, _narrowest(count, _MOST_COMPILED))) as envs:
@@ -94,7 +94,7 @@ def _format_of(path: pathlib.Path) -> str:
 def _width(config: RunSettings, registered: bool) -> int:
     """How many host environments to make. Of the user's own, never more than the run had."""
     count = config.eval_episodes
-    if config.env_workers or config.env_backend == "envpool":
+    if config.fixed_workers or config.env_backend == "envpool":
         return _narrowest(count, config.num_envs)
     # Several share the cost of calling the policy. But all are stepped until the last episode ends, and the square
     # root balances the two.

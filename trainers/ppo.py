@@ -242,14 +242,16 @@ def run_passes(
     return state._replace(params=passes.params, optimizer=passes.optimizer, key=key), metrics
 
 
-def log_probs_of(model: ActorCritic, actor: Tree, scaling: Scaling | None, steps: Steps) -> Array:
-    """`[B * T]`, of the actions that were taken."""
+def log_probs_and_values(
+    model: ActorCritic, params: Tree, scaling: Scaling | None, steps: Steps
+) -> tuple[Array, Array]:
+    """`[B * T]` each: of the actions that were taken, and in the critic's units. Shared layers run once."""
 
-    def log_prob(step: tuple[Tree, Array]) -> Array:
-        outputs = model.outputs(actor, model.inputs(scaling, step[0]))
-        return model.distribution.log_prob(outputs, actor["log_std"], step[1])
+    def both(step: tuple[Tree, Array]) -> tuple[Array, Array]:
+        outputs, values = model.outputs_and_values(params, model.inputs(scaling, step[0]))
+        return model.distribution.log_prob(outputs, params["actor"]["log_std"], step[1]), values
 
-    return map_samples(log_prob, (steps.flat.observations, steps.flat.actions), steps.samples, model.chunk)
+    return map_samples(both, (steps.flat.observations, steps.flat.actions), steps.samples, model.chunk)
 
 
 def update(model: ActorCritic, config: PpoConfig, state: PpoState, batch: PathBatch, progress: Progress) -> Update:
@@ -259,11 +261,11 @@ def update(model: ActorCritic, config: PpoConfig, state: PpoState, batch: PathBa
     steps = model.recalled(state.params, scaling, steps, "actor", "critic")
     flat = steps.flat
 
-    def estimate(params: Tree, steps: Steps, value_scale: Array) -> tuple[Array, Array]:
-        return model.value_targets(params, scaling, steps, value_scale, config.gamma, config.gae_lambda)
+    def estimate(params: Tree, steps: Steps, value_scale: Array, known: Array = None) -> tuple[Array, Array]:
+        return model.value_targets(params, scaling, steps, value_scale, config.gamma, config.gae_lambda, known)
 
-    log_probs = log_probs_of(model, state.params["actor"], scaling, steps)
-    first_returns, first_values = estimate(state.params, steps, return_scale(state.return_moments))
+    log_probs, known = log_probs_and_values(model, state.params, scaling, steps)
+    first_returns, first_values = estimate(state.params, steps, return_scale(state.return_moments), known)
     return_moments = state.return_moments
     if config.normalize_returns:
         return_moments = update_moments(return_moments, first_returns, flat.mask)

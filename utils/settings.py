@@ -101,7 +101,7 @@ def checked_value(name: str, value: Any, kind: Any) -> Any:
 def _checked(name: str, given: Any, hint: Any, limits: Mapping[str, float]) -> Any:
     try:
         value = _convert(given, hint)
-        for number in value if isinstance(value, tuple) else () if value is None else (value,):
+        for number in value if isinstance(value, tuple) else () if isinstance(value, str | None) else (value,):
             if not all(_LIMITS[kind][1](number, limit) for kind, limit in limits.items()):
                 raise ValueError(number)
     except (ValueError, TypeError, ArithmeticError, AttributeError, RecursionError):

@@ -54,7 +54,7 @@ def install_peers(venv, requirements, *more):
 
 def install_stable_baselines():
     """With the environments of this Python, so that both sides step the same ones."""
-    same = [f"{name}=={importlib.metadata.version(name)}" for name in ("gymnasium", "mujoco", "box2d")]
+    same = [f"{name}=={importlib.metadata.version(name)}" for name in ("gymnasium", "mujoco", "box2d", "ale-py")]
     return install_peers(".venv", "requirements.txt", *same)
 
 

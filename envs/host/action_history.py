@@ -43,6 +43,9 @@ class ActionHistory:
         """The environment's next action begins an episode."""
         self._starts[index] = len(self._rows)
 
+    def keep_first(self, count: int) -> None:
+        del self._starts[count:]
+
     def actions_of(self, index: int) -> Tree:
         """`[steps, ...]`; None if the episode is too long to replay."""
         if not self._replayable(start := self._starts[index]):

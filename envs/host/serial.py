@@ -1,5 +1,6 @@
 """The adapter that steps single environments one after another in this process."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -172,6 +173,16 @@ class SerialEnvs:
 
     def call_wrappers(self, method: str, *arguments: Any) -> list[Any]:
         return [getattr(env.normalized, method)(*arguments) for env in self.members if env.normalized]
+
+    def keep_first(self, count: int) -> None:
+        """Closes the others, whose rows of `observations` are then someone else's to fill."""
+        self.members, others = self.members[:count], self.members[count:]
+        self.num_envs, self.observations = count, tree_take(self.observations, slice(count))
+        self._guard = MaskGuard.of(self.spaces, self.observations, lambda row: self.members[row].steps, self._first)
+        self._history.keep_first(count)
+        for env in others:
+            with contextlib.suppress(Exception):
+                env.close()
 
     def close(self) -> None:
         for env in self.members:

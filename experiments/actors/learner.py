@@ -43,7 +43,7 @@ def running_actors(
 ) -> Iterator[tuple[RemoteCollector, ActorInbox]]:
     """Starts them, and on the way out leaves nothing running. The inbox must still be given its `policy`."""
     store = algorithm.store_at(site).for_actors(site)
-    bounds, cpus, fleet = _bounds(config, algorithm, store), max(config.env_workers, 1), None
+    bounds, cpus, fleet = _bounds(config, algorithm, store), max(config.fixed_workers, 1), None
     settings = {key: value for key, value in dataclasses.asdict(config).items() if _concerns_environment(key)}
     longest = store.longest_path or _LONGEST_UNLIMITED
     longest, batch_steps = (min(longest, store.capacity - 1), None) if store.capacity else (longest, store.round_steps)

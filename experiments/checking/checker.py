@@ -103,8 +103,8 @@ class _Checker:
             site = Site(declared.spaces, 1, None, config.agent, instance=lambda: self._environments.instance(declared))
             algorithm.store_at(site).on_host(site)  # which refuses an environment without goals
         self._declared = declared
-        if config.env_workers and not isinstance(declared, SerialEnvs):
-            make_envs(self._factory, 1, config.env_workers).close()  # which refuses it
+        if config.fixed_workers and not isinstance(declared, SerialEnvs):
+            make_envs(self._factory, 1, config.fixed_workers).close()  # which refuses it
         try:
             self._try_out()
         except (InputError, RunError) as error:
@@ -112,7 +112,7 @@ class _Checker:
 
     def _try_out(self) -> None:
         config = self._config
-        if config.env_workers:  # first, since only a worker can be given up on when it hangs
+        if config.fixed_workers:  # first, since only a worker can be given up on when it hangs
             self._check_whole_run()
         if isinstance(self._declared, CompiledEnv):
             self._compiled = self._make(1)
@@ -125,7 +125,7 @@ class _Checker:
         self._check_repeats(trial, limit)
         if not check_instances(config, self._environments, self._seconds / 2, self.findings):
             return
-        if not config.env_workers:
+        if not config.fixed_workers:
             self._check_whole_run()
 
     def _make(self, count: int, workers: int = 0, limit: int | None = None) -> Any:
@@ -202,7 +202,7 @@ class _Checker:
         """Speed and memory, with as many environments and workers as the run has."""
         config = self._config
         with contextlib.closing(
-            self._compiled if self._pure else self._make(config.num_envs, config.env_workers)
+            self._compiled if self._pure else self._make(config.num_envs, config.fixed_workers)
         ) as envs:
             if isinstance(envs, CompiledEnv):
                 speed = compiled_speed(envs, config.num_envs, config.seed, self._seconds)

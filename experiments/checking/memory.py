@@ -62,7 +62,7 @@ def _networks(config: Config, algorithm: Algorithm, state: Any, batch_steps: int
 
 def _workers(config: Config) -> int:
     """Training's and evaluation's."""
-    training = min(config.env_workers, config.num_envs)
+    training = min(config.fixed_workers, config.num_envs)
     return training + min(training, config.eval_episodes)
 
 

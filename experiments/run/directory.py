@@ -46,7 +46,7 @@ AT_START = "at_start"
 
 _PACKAGES = ("jax", "jaxlib", "optax", "numpy", "gymnasium", "gym", "mujoco", "gymnax", "brax", "ale-py", "envpool")
 # They have no part in what is learned. After a hang, the first may need raising.
-_FREE_TO_CHANGE = ("env_timeout", "deterministic")
+_FREE_TO_CHANGE = ("env_timeout", "env_workers", "deterministic")
 _ENV_KEYS = ("env", "env_fn", "env_kwargs", "eval_env", "eval_env_fn", "eval_env_kwargs")
 _FAILURE_MARK = "\n(pathrl removes this file when the run is started again.)\n"
 

@@ -83,7 +83,10 @@ class Setup(NamedTuple):
 
 
 class Drivers:
-    """Makes drivers for configs that differ from `config` only in seed and traced values. They share programs."""
+    """Makes drivers for configs that differ from `config` only in seed and traced values. They share programs.
+
+    With `spare_cores`, `env_workers=auto` may use them. A sweep has better uses for them.
+    """
 
     def __init__(
         self,
@@ -91,7 +94,9 @@ class Drivers:
         environments: ConfiguredEnvs,
         routes: Routes | None = None,
         identity: Identity | None = None,
+        spare_cores: bool = False,
     ) -> None:
+        self._spare_cores = spare_cores
         self._config, self.environments, self._routes = config, environments, routes or Routes()
         self._has_actors = self._routes.has_actors(config)
         self.identity = identity or Identity(config, environments, self._has_actors)
@@ -209,7 +214,7 @@ class Drivers:
     def _stays_on_device(self, draws: OfflineDraws | None) -> bool:
         """Whether a run with host environments steps them only to evaluate, and may have others beside it."""
         config = self._config
-        return draws is not None and not (config.total_steps or config.env_workers or config.eval_on_train_env)
+        return draws is not None and not (config.total_steps or config.fixed_workers or config.eval_on_train_env)
 
     def _site(self, config: Config, envs: Envs) -> Site:
         site = site_of(config.agent, envs, config.seed, self._logged)
@@ -226,7 +231,7 @@ class Drivers:
             logged = self._read_dataset(None)
             yield PlaceholderEnvs(logged.dataset.spaces, 1, 1) if logged else None
             return
-        envs = self.environments.for_training(logs=NO_LOGS if self._has_actors else logs)
+        envs = self.environments.for_training(None, NO_LOGS if self._has_actors else logs, self._spare_cores)
         self._compiled_env = envs if isinstance(envs, CompiledEnv) else None
         self._wrappers = wrapper_statistics(envs)
         if self._has_actors:

@@ -90,11 +90,14 @@ class ConfiguredEnvs:
     def evaluation_factory(self) -> EnvFactory:
         return _required(self._evaluation).factory
 
-    def for_training(self, num_envs: int | None = None, logs: LogUse | None = None) -> Envs | CompiledEnv:
-        """`logs` tells any `Monitor` among them what they are for."""
+    def for_training(
+        self, num_envs: int | None = None, logs: LogUse | None = None, spare_cores: bool = False
+    ) -> Envs | CompiledEnv:
+        """`logs` tells any `Monitor` among them what they are for. Only with `spare_cores` may `auto` start workers."""
         source, count = _required(self._training), num_envs or self._config.num_envs
         seeds = stream_seeds(self._config.seed, Stream.TRAIN_ENVS, count)
-        envs = self._make(source, logs, count, self._config.env_workers, seeds, evaluating=False)
+        workers = self._config.env_workers if spare_cores else self._config.fixed_workers
+        envs = self._make(source, logs, count, workers, seeds, evaluating=False)
         return ClippedRewards(envs) if clips_rewards(source.factory) and not isinstance(envs, CompiledEnv) else envs
 
     def instance(self, envs: Any = None) -> Any:
@@ -107,7 +110,7 @@ class ConfiguredEnvs:
     def for_evaluation(self, logs: LogUse = SAVED_POLICY) -> Envs | CompiledEnv:
         """Only as many environments as run in parallel: each is stepped until the slowest episode ends."""
         num_envs, episodes = self._config.num_envs, self._config.eval_episodes
-        workers = min(self._config.env_workers, num_envs, episodes)
+        workers = min(self._config.fixed_workers, num_envs, episodes)
         width = max(workers, 1)
         if isinstance(self.evaluation_factory, PoolFactory):
             width = math.ceil(episodes / math.ceil(episodes / num_envs))  # the narrowest that adds no round
@@ -119,7 +122,7 @@ class ConfiguredEnvs:
         return self._make(_required(self._evaluation), logs, width, workers, seeds, evaluating=True)
 
     def _make(
-        self, source: _Source, logs: LogUse | None, count: int, workers: int, first_seeds: list[int], evaluating: bool
+        self, source: _Source, logs: LogUse | None, count: int, workers: Any, first_seeds: list[int], evaluating: bool
     ) -> Envs | CompiledEnv:
         config, masks = self._config, InfoMasks(self.masked, first_seeds)
         factory = source.factory if source.code is None else functools.partial(with_log_use, logs, source.factory)

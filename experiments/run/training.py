@@ -94,7 +94,11 @@ def train(
     summary = directory and directory.summary_if_done(config)
     if summary and directory and not directory.checkpoints.latest_is_whole():
         summary = None
-    drivers = Drivers(config, ConfiguredEnvs(config, env_fn, eval_env_fn), routes)
+    environments = ConfiguredEnvs(config, env_fn, eval_env_fn)
+    # A callback may steer the user's environment through a global variable, which no worker would see.
+    drivers = Drivers(
+        config, environments, routes, spare_cores=not (observers.callbacks and environments.users_code[0])
+    )
     if directory is not None:
         if summary and config.dataset:
             drivers.read_dataset()

@@ -39,7 +39,7 @@ class Member(NamedTuple):
 
     @property
     def cores(self) -> int:
-        return max(min(self.config.env_workers, self.config.num_envs), 1)
+        return max(min(self.config.fixed_workers, self.config.num_envs), 1)
 
     def with_config(self, config: Config) -> "Member":
         return self if config is self.config else self._replace(config=config, program=_program_key(config))

@@ -59,7 +59,7 @@ class Replay:
         warmup_steps: there is no update before this many steps.
         multi_step: the steps of a window.
         prioritized: rows are drawn by their last error, which the update returns as feedback `[batch_size]`.
-        frame_stack: the frames of an observation, each of which is stored once.
+        frame_stack: the frames of an observation, each of which is stored once; None to find out.
         log_every: a row of metrics holds the means over about this many steps.
         latest: the metrics whose last value it holds instead.
         dataset_share: with a dataset, the share of each online batch that is drawn from it, uniformly.
@@ -75,7 +75,7 @@ class Replay:
     warmup_steps: int = 0
     multi_step: int = 1
     prioritized: bool = False
-    frame_stack: int = 1
+    frame_stack: int | None = None
     log_every: int = 1000
     latest: tuple[str, ...] = ()
     dataset_share: float = 0.5
@@ -133,7 +133,7 @@ class Replay:
         return min(-(-self.log_every // (self.steps * num_envs)), _MOST_ROUNDS_PER_ROW)
 
     def _checked(self, lanes: int) -> "Replay":
-        if self.buffer_size < (least := lanes * max(self.steps, self.multi_step + self.frame_stack)):
+        if self.buffer_size < (least := lanes * max(self.steps, self.multi_step + (self.frame_stack or 1))):
             raise InputError(
                 f"agent.buffer_size={self.buffer_size} is too small for {lanes} environments with these rollout "
                 f"steps, n-step windows and frame stacks; raise it to at least {least}"
@@ -300,7 +300,7 @@ class CompiledTransitions(CompiledStore):
 
     def __init__(self, replay: Replay, site: Site, collector: CompiledCollector) -> None:
         collector.require_memory_for(replay.buffer_size, 2)
-        if replay.frame_stack > 1:
+        if (replay.frame_stack or 1) > 1:
             raise InputError(f"agent.frame_stack={replay.frame_stack} is only for host environments; set it to 1")
         self._replay, self._site, self._collector = replay, site, collector
         self._round_steps, self._row_rounds = replay.steps * site.num_envs, replay.rounds_per_row(site.num_envs)

@@ -8,7 +8,7 @@ import numpy as np
 from ...utils.errors import InputError
 from ...utils.trees import Tree
 
-MOST_FRAMES = 256
+MOST_FRAMES, _MOST_GUESSED = 256, 16
 
 
 def stack_axis(observations: Tree, frames: int) -> int:
@@ -21,6 +21,15 @@ def stack_axis(observations: Tree, frames: int) -> int:
             "set it to the number of frames that the environment stacks, or to 1"
         )
     return 1 if shape[0] == frames else -1
+
+
+def likely_frames(observations: Tree) -> int:
+    """How many frames `observations [N, ...]` look like a stack of. Three are taken for colours."""
+    if not isinstance(observations, np.ndarray) or observations.ndim < 4:
+        return 1
+    first, *sides, last = observations.shape[1:]
+    likely = [n for n in (first, last) if 1 < n <= _MOST_GUESSED < min(sides[:2]) and n != 3]
+    return likely[0] if likely else 1
 
 
 class FrameStacks:
@@ -39,17 +48,20 @@ class FrameStacks:
         """`[T, N, ...]` without the stack's axis."""
         return observations[:, :, -1] if self._axis == 1 else observations[..., -1]
 
-    def check(self, observations: np.ndarray, first: np.ndarray) -> None:
-        """InputError unless each of `observations [T, N, ...]` is `first [T, N]`, or the one before moved on."""
+    def continued_by(self, observations: np.ndarray, first: np.ndarray) -> bool:
+        """Whether each of `observations [T, N, ...]` is `first [T, N]`, or the one before moved on."""
         before = self._latest
         for step, starts in zip(observations, first, strict=True):
             stacks = np.moveaxis(step, self._axis, 1)
             if not (starts | (stacks[:, :-1] == before[:, 1:]).reshape(self._lanes, -1).all(axis=1)).all():
-                raise InputError(
-                    f"frame_stack={self._frames} needs each observation to be the one before with one new frame at "
-                    "the end, and these are not; set it to 1"
-                )
+                return False
             before = stacks
+        return True
+
+    def keep_whole(self, rows: np.ndarray, observations: np.ndarray) -> None:
+        """The `observations [B, ...]` of `rows [B]`, whose earlier frames are about to be overwritten."""
+        for row, stack in zip(rows.tolist(), np.moveaxis(observations, self._axis, 1), strict=True):
+            self.openings[row] = stack[:-1]
 
     def record(self, observations: np.ndarray, first: np.ndarray, row: int) -> None:
         """Notes the steps that go into the ring from `row` on."""

@@ -13,7 +13,7 @@ from ..storage.n_step import fold_windows
 from ..storage.ring import ring_distance, ring_slots, ring_write
 from ..storage.summaries import Summarized, episode_facts, span_sums, storage_facts
 from ..trajectory import Path
-from .frame_stacks import MOST_FRAMES, FrameStacks
+from .frame_stacks import MOST_FRAMES, FrameStacks, likely_frames
 
 _FIXED_DTYPES = {"rew": np.float32, "done": bool, "truncated": bool, "idle": bool}
 _PIECE_BYTES = 1 << 27
@@ -30,14 +30,16 @@ class ReplayBuffer(Summarized):
 
     Args:
         size: the transitions to hold, rounded up to whole slots.
-        frame_stack: each `obs` is that many frames, of which only the newest is stored.
+        frame_stack: each `obs` is that many frames, of which only the newest is stored. With None, images that
+            look like stacks are stored that way for as long as they are, and every `obs` comes back as it was.
     """
 
     ready_for_sample = True
 
-    def __init__(self, size: int, frame_stack: int = 1) -> None:
+    def __init__(self, size: int, frame_stack: int | None = 1) -> None:
         self.size = whole_number("size", size, least=1)
-        self.frame_stack = whole_number("frame_stack", frame_stack, least=1, most=MOST_FRAMES)
+        self._guessing = frame_stack is None
+        self.frame_stack = 1 if self._guessing else whole_number("frame_stack", frame_stack, least=1, most=MOST_FRAMES)
         self.data: dict[str, Tree] = {}
         self.slots = self.n_envs = 0
         self.added = 0
@@ -84,6 +86,11 @@ class ReplayBuffer(Summarized):
 
     def allocate(self, example: Mapping[str, Tree]) -> None:
         """Makes room for steps like `example [n_envs, ...]`. Memory is taken only as it is written."""
+        if self._guessing and "done" in example:
+            self.frame_stack = likely_frames(example.get("obs"))
+        self._allocate(example)
+
+    def _allocate(self, example: Mapping[str, Tree]) -> None:
         n_envs = len(tree_leaves(example)[0])
         slots, stored, stacks = -(-self.size // n_envs), dict(example), None
         if self.frame_stack > 1:
@@ -116,13 +123,13 @@ class ReplayBuffer(Summarized):
                 some = {(t - start, env): x for (t, env), x in finals.items() if start <= t < start + slots}
                 self.extend(tree_take(steps, slice(start, start + slots)), some)
             return
-        head, stacks = self.head, self._stacks
-        if stacks is not None:
+        head = self.head
+        if self._stacks is not None:
             ended_before = self.data["done"][head - 1][None] | (not self.filled)
             first = np.concatenate([ended_before, steps["done"][:-1]])
-            stacks.check(steps["obs"], first)
+            self._make_ready(self._stacks, steps["obs"], first)
         self._forget(head, count)
-        if stacks is not None:
+        if (stacks := self._stacks) is not None:
             stacks.record(steps["obs"], first, head * n_envs)
             steps = {**steps, "obs": stacks.newest_frames(steps["obs"])}
         for key, ring in self.data.items():
@@ -133,6 +140,24 @@ class ReplayBuffer(Summarized):
         for (t, env), observation in finals.items():
             self._finals[(head + t) % slots * n_envs + env] = tree_copy(observation)
         self.added += count
+
+    def _make_ready(self, stacks: FrameStacks, observations: np.ndarray, first: np.ndarray) -> None:
+        """For `observations [T, n_envs, ...]`, of which those that are `first [T, n_envs]` begin an episode."""
+        count, continued = len(first), stacks.continued_by(observations, first)
+        if not (continued or self._guessing):
+            raise InputError(
+                f"frame_stack={self.frame_stack} needs each observation to be the one before with one new frame at "
+                "the end, and these are not; set it to 1"
+            )
+        if self._guessing and (not continued or count == self.slots):
+            whole = allocate(self._example["obs"], self.slots, self.n_envs)
+            for slot in range(self.filled):
+                whole[slot] = self.column("obs", slot * self.n_envs + np.arange(self.n_envs))
+            self.frame_stack, self._stacks = 1, None
+            self._adopt(self.data | {"obs": whole})
+        elif self._guessing and self.added + count > self.slots:
+            oldest = (self.head + count) % self.slots * self.n_envs + np.arange(self.n_envs)
+            stacks.keep_whole(oldest, self.column("obs", oldest))
 
     def _forget(self, head: int, count: int) -> None:
         for table in (self._finals, self._stacks and self._stacks.openings):
@@ -285,6 +310,8 @@ class ReplayBuffer(Summarized):
         Args:
             state: from `state_dict`. Each piece is freed once it is copied, so that memory never holds both.
         """
+        if self._guessing and state["size"] == self.size:
+            self.frame_stack = state["frame_stack"]
         if (state["size"], state["frame_stack"]) != (self.size, self.frame_stack):
             raise InputError(
                 f"the saved buffer has size {state['size']} and frame_stack {state['frame_stack']}, not {self.size} "
@@ -292,7 +319,7 @@ class ReplayBuffer(Summarized):
             )
         if not state["example"]:
             return
-        self.allocate(state["example"])
+        self._allocate(state["example"])
         self.added, pieces, stop = state["added"], state["data"], 0
         while pieces:
             start, stop = stop, stop + len(tree_leaves(pieces[0])[0])

@@ -234,3 +234,30 @@ def test_bad_sizes_are_refused():
         ReplayBuffer(10**12).add(obs=[0.0])
     with pytest.raises(RuntimeError, match="empty"):
         UniformSampler(ReplayBuffer(4)).sample(1)
+
+
+@pytest.mark.parametrize("axis", [1, -1])
+@pytest.mark.parametrize("size", [2, 6, 22])
+@pytest.mark.parametrize("breaks_at", [None, 1, 30])
+def test_stacks_are_found_unasked_and_every_observation_comes_back(axis, size, breaks_at):
+    generator, ring, model = np.random.default_rng(size), ReplayBuffer(size, None), []
+    stacks = generator.integers(256, size=(2, 4, 17, 18), dtype=np.uint8)
+    for number in range(40):
+        done = (generator.random(2) < 0.2) & (number + 1 != breaks_at)
+        model.append(np.moveaxis(stacks, 1, axis).copy())
+        ring.add(obs=model[-1], done=done)
+        for age in range(ring.filled):
+            rows = (ring.head - 1 - age) % ring.slots * 2 + np.arange(2)
+            assert_array_equal(ring.column("obs", rows), model[-1 - age])
+        saved, ring = copy.deepcopy(ring.state_dict()), ReplayBuffer(size, None)
+        ring.load_state_dict(saved)
+        new = generator.integers(256, size=stacks.shape, dtype=np.uint8)
+        stacks = np.concatenate([stacks[:, 1:], new[:, :1]], axis=1)
+        stacks[done | (number + 1 == breaks_at)] = new[done | (number + 1 == breaks_at)]
+    assert ring.data["obs"][0, 0].size == 17 * 18 * (4 if breaks_at or size == 2 else 1)
+
+
+def test_colours_are_not_taken_for_frames():
+    ring = ReplayBuffer(8, None)
+    ring.add(obs=np.zeros((1, 40, 40, 3), np.uint8), done=[False])
+    assert ring.frame_stack == 1

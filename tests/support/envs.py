@@ -1,6 +1,8 @@
 """Tiny environments with known answers."""
 
 import os
+import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import gymnasium
@@ -209,3 +211,27 @@ class FakeContinuousEnv(FakeImageEnv):
         reach = np.append(np.ones(15, np.float32), np.float32(0))
         self.observation_space, self.action_space = spaces.Box(-np.inf, np.inf, (64,)), spaces.Box(-reach, reach)
         self.metadata = {"render.modes": []}
+
+
+class Slow(gymnasium.Env):
+    """Takes two milliseconds a step, and says which process it is in. Its reward counts its earlier episodes."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
+
+    def __init__(self, rank=0, log=None, growth=1):
+        self.rank, self.log, self.growth, self.fails_if_seeded, self.episodes = rank, log, growth, None, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episodes += self.growth
+        return self.np_random.random(2, np.float32), {}
+
+    def step(self, action):
+        time.sleep(0.002)
+        if self.fails_if_seeded == self.np_random_seed:
+            raise ValueError("the simulator broke")
+        if self.log:
+            with Path(self.log).open("a") as file:
+                file.write(".")
+        observation = self.np_random.random(2, np.float32)
+        return observation, float(action + self.episodes), bool(observation[0] < 0.2), False, {"pid": os.getpid()}

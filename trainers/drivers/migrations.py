@@ -15,7 +15,7 @@ from ...utils.trees import Tree
 from ..policies.policy import seen_space
 
 CHECKPOINT_FORMAT = Format("pathrl checkpoint", 3, unsealed=(rb'{"__metadata__":{"pathrl":"{\"format\"',))  # version 1
-RUN_FORMAT = Format("pathrl run", 3)
+RUN_FORMAT = Format("pathrl run", 4)
 """The version of a run's directory as a whole, stamped in its config.json."""
 
 FIRST_VERSION = "first_format_version"
@@ -51,6 +51,9 @@ NEW_DEFAULTS = [
     NewDefault(2, "agent.normalize_observations", False, True, ("dqn",)),
     NewDefault(2, "agent.normalize_returns", False, True, ("awr", "dqn")),
     NewDefault(3, "env_on_host", True, False),
+    NewDefault(4, "env_workers", 0, "auto"),
+    NewDefault(4, "agent.frame_stack", 1, None),
+    NewDefault(4, "agent.frame_stack", 4, None),  # dqn_pong, and Atari in the Zoo
 ]
 
 

@@ -101,7 +101,7 @@ class ActorCritic:
         if config.critic_hidden_sizes is not None:
             self._critic_body = dataclasses.replace(self.policy, hidden_sizes=config.critic_hidden_sizes).body
         self._critic = (Body([], body.activation, body.head_shape(1)[0]) if shared else self._critic_body).network(1)
-        self.chunk = 64 if self.policy.convolves else 512  # samples to evaluate at a time
+        self.chunk = 32 if self.policy.convolves else 512  # samples to evaluate at a time
         self.window = config.memory_window if config.memory_size else 1  # consecutive samples in a minibatch
         self._shared, self._learn_std = shared, config.learn_std
         self.normalizer = ObservationNormalizer(config, self.policy)
@@ -216,16 +216,28 @@ class ActorCritic:
         return self.normalizer.scaling(tree_where(normalizer.moments.count == 0, updated, normalizer)), updated
 
     def value_targets(
-        self, params: Tree, scaling: Scaling | None, steps: Steps, value_scale: Array, gamma: Array, td_lambda: Array
+        self,
+        params: Tree,
+        scaling: Scaling | None,
+        steps: Steps,
+        value_scale: Array,
+        gamma: Array,
+        td_lambda: Array,
+        known: Array = None,
     ) -> tuple[Array, Array]:
-        """TD(lambda) returns and values, each `[B * T]`, in real units: the critic's output times `value_scale`."""
+        """TD(lambda) returns and values, each `[B * T]`, in real units: the critic's output times `value_scale`.
+
+        Its outputs for the steps' own observations may be `known`.
+        """
 
         def value_of(observations: Tree) -> Array:
-            return value_scale * self.values(params, self.inputs(scaling, observations))
+            return self.values(params, self.inputs(scaling, observations))
 
         batch, shape = steps.batch, steps.batch.mask.shape
-        values = map_samples(value_of, steps.flat.observations, steps.samples, self.chunk)
-        final_values = map_samples(value_of, steps.flat.final_observations, steps.truncations, chunk=32)
+        if known is None:
+            known = map_samples(value_of, steps.flat.observations, steps.samples, self.chunk)
+        values = value_scale * known
+        final_values = value_scale * map_samples(value_of, steps.flat.final_observations, steps.truncations, chunk=32)
         returns = td_lambda_returns(
             batch.rewards,
             values.reshape(shape),

@@ -44,7 +44,9 @@ class ReplayConfig(NormalizingConfig):
     hindsight_strategy: Strategy = setting("future", "Which of an episode's achieved goals a sample may take.")
     hindsight_share: float = setting(0.8, "The share of the samples that are relabelled.", above=0, most=1)
     dataset_share: float = setting(0.5, "Online, the share of each batch that is from `dataset`.", least=0, below=1)
-    frame_stack: int = setting(1, "Frames in an observation, each stored once.", least=1, most=MOST_FRAMES)
+    frame_stack: int | None = setting(
+        None, "Frames in an observation, each stored once; None finds out.", least=1, most=MOST_FRAMES
+    )
     log_every: int = setting(1000, "Steps between rows of metrics.", least=1)
 
     def check(self) -> None:

@@ -15,6 +15,7 @@ from ...envs.spaces.base import Spaces
 from ...replay.storage.n_step import TransitionBatch
 from ...utils.arrays import Array
 from ...utils.errors import InputError
+from ...utils.hashing import next_noise
 from ...utils.normalizers import Moments
 from ...utils.pytrees import tree_where
 from ...utils.settings import setting
@@ -198,7 +199,7 @@ class TwinCritics:
             actor_optimizer=optimizer.init(self.actor.tree(actor)),
             critic_optimizer=optimizer.init(self.critics.tree(critics)),
             own=None,
-            key=key,
+            key=jax.random.key_data(key),
             updates=jnp.int32(0),
             clock=jnp.int32(0),
             warming_up=jnp.float32(config.warmup_steps > 0),
@@ -236,10 +237,10 @@ class TwinCritics:
     ) -> tuple[TwinState, Lesson]:
         """The state with the batch's statistics and with its warm-up over, and the lesson."""
         after = with_statistics(self.normalizer, state, batch, state.clock, progress.new_steps)
-        units, (key, noise_key) = RewardUnits.between(state, after), jax.random.split(state.key)
+        units = RewardUnits.between(state, after)
         batch = batch._replace(rewards=in_units_of(units.scale, batch.rewards))
         now, later = (self.policy.values(after.scaling, x) for x in (batch.observations, batch.next_observations))
-        noise = self.distribution.draw_noise(noise_key, (2, len(batch.rewards)))
+        key, noise = next_noise(state.key, (2, len(batch.rewards), self.policy.spaces.coding.numbers))
         clock = jnp.int32((state.clock + progress.new_steps) % STEPS_BETWEEN_STATISTICS)
         after = after._replace(key=key, clock=clock, warming_up=jnp.float32(0))
         return after, Lesson(config, progress, batch, units, after.scaling, now, later, noise)

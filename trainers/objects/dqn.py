@@ -93,7 +93,7 @@ class DQN(Model):
         target_update: the gradient steps between updates of the target network.
         double: the online network chooses the action that the target network values.
         seed: decides the networks, the noise, the samples and the environments.
-        frame_stack: the frames of an observation, each of which is stored once.
+        frame_stack: the frames of an observation, each of which is stored once; None finds out.
         network: your own `(init, apply)` pair, in place of the hidden layers.
         action_masks: honour `info["action_mask"]`.
         clip_rewards: learn from the sign of each reward; by default, if `env` is the id of an Atari game.
@@ -154,7 +154,7 @@ class DQN(Model):
         target_update: int = 250,
         double: bool = False,
         seed: int | None = None,
-        frame_stack: int = 1,
+        frame_stack: int | None = None,
         network: Any = None,
         action_masks: bool = True,
         clip_rewards: bool | None = None,

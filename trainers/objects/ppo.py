@@ -199,10 +199,11 @@ class PPO(Model):
         def estimate(held: Packed, batch: PathBatch, memory: Tree, gamma: Array, gae_lambda: Array) -> Tree:
             params = programs.packing.unpack(held).params
             steps = network.recalled(params, None, Steps.of(batch), *memory, starts=memory)
-            returns, values = network.value_targets(params, None, steps, 1.0, gamma, gae_lambda)
+            log_probs, known = ppo.log_probs_and_values(network, params, None, steps)
+            returns, values = network.value_targets(params, None, steps, 1.0, gamma, gae_lambda, known)
             found = {
                 "val": values,
-                "logp": ppo.log_probs_of(network, params["actor"], None, steps),
+                "logp": log_probs,
                 "adv": returns - values,
             }
             if memory:

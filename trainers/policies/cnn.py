@@ -2,9 +2,11 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ...envs.spaces.arrays import ArraySpace, space_leaves
@@ -18,6 +20,7 @@ DENSE_WIDTH = 512
 
 STRIDES, _FILTERS = {8: 4, 4: 2, 3: 1}, (32, 64, 64)  # strides by kernel size
 _LEAST_SIDE = 36
+_PIECE = 32  # images
 
 
 def pixel_scales(space: Any, infer: bool) -> tuple[int, ...]:
@@ -78,6 +81,23 @@ def cnn_kernels(space: ArraySpace) -> list[tuple[int, ...]]:
     return [shape[-4:] for shape in cnn_shapes(space)]
 
 
+def convolutions(layers: Sequence[dict[str, Array]], images: Array) -> Array:
+    """Features `[N, features]` of `images [N, height, width, channels]`, with a ReLU after each layer."""
+    xp = namespace(layers[0]["kernel"], images)
+
+    def features(values: Array) -> Array:
+        for layer in layers:
+            values = convolve(layer, values)
+            values = np.maximum(values, 0) if xp is np else jax.nn.relu(values)
+        return values.reshape(len(values), -1)
+
+    if xp is np or on_accelerator() or len(images) <= 2 * _PIECE or len(images) % _PIECE:
+        return features(images)
+    # A piece stays in the processor's cache, which saves more than it costs to compute it again for the gradient.
+    pieces = images.reshape(-1, _PIECE, *images.shape[1:])
+    return jax.lax.map(jax.checkpoint(features), pieces).reshape(len(images), -1)
+
+
 def convolve(layer: dict[str, Array], images: Array) -> Array:
     """An unpadded convolution of `images [N, height, width, channels]`."""
     kernel, bias = layer["kernel"], layer["bias"][None, None, None]
@@ -87,16 +107,44 @@ def convolve(layer: dict[str, Array], images: Array) -> Array:
         return jax.lax.conv_general_dilated(images, kernel, (stride, stride), "VALID", dimension_numbers=layouts) + bias
     # One matrix product, which NumPy can run too. Inside a loop, the gradient of XLA's own CPU convolution is some
     # twenty times slower. Each stride x stride block becomes one pixel, so that a patch is a few shifted slices.
-    reach = len(kernel) // stride
-    blocks, weights = _to_blocks(images, stride), _to_blocks(kernel[None], stride)
-    height, width = (side - reach + 1 for side in blocks.shape[1:3])
-    patches = xp.concatenate([blocks[:, y : y + height, x : x + width] for y, x in np.ndindex(reach, reach)], axis=-1)
-    outputs = patches.reshape(-1, patches.shape[-1]) @ weights.reshape(patches.shape[-1], -1)
-    return outputs.reshape(len(images), height, width, -1) + bias
+    reach, blocks = len(kernel) // stride, _to_blocks(images, stride)
+    weights = _to_blocks(kernel[None], stride).reshape(reach**2, -1, bias.size)
+    if stride == 1:
+        return _times(xp.concatenate(_shifts(blocks, reach), axis=-1), weights.reshape(-1, bias.size)) + bias
+    # These layers narrow, so it is their outputs that are cheaper to shift.
+    each = _times(blocks, weights.swapaxes(0, 1).reshape(blocks.shape[-1], -1))
+    return (_shifted_sum if xp is np else _jax_shifted_sum)(each.reshape(*each.shape[:3], reach**2, -1), reach) + bias
+
+
+def _times(grids: Array, matrix: Array) -> Array:
+    return (grids.reshape(-1, len(matrix)) @ matrix).reshape(*grids.shape[:3], -1)
 
 
 def _to_blocks(grids: Array, side: int) -> Array:
     """`[N, height, width, ...]` to `[N, height // side, width // side, everything in a block]`."""
     count, rows, columns = len(grids), grids.shape[1] // side, grids.shape[2] // side
-    split = grids[:, : rows * side, : columns * side].reshape(count, rows, side, columns, side, -1)
+    split = grids[:, : rows * side, : columns * side].reshape(count, rows, side, columns, -1)
+    if side == 2:  # XLA copies slices a row at a time, and transposes number by number
+        return namespace(grids).concatenate([split[:, :, 0], split[:, :, 1]], axis=-1)
     return split.swapaxes(2, 3).reshape(count, rows, columns, -1)
+
+
+def _shifts(grids: Array, reach: int) -> list[Array]:
+    """What each place in a `reach` x `reach` kernel sees."""
+    height, width = (side - reach + 1 for side in grids.shape[1:3])
+    return [grids[:, y : y + height, x : x + width] for y, x in np.ndindex(reach, reach)]
+
+
+def _shifted_sum(each: Array, reach: int) -> Array:
+    """Of `each [N, height, width, place in the kernel, filters]`."""
+    return sum(shift[..., place, :] for place, shift in enumerate(_shifts(each, reach)))
+
+
+def _shifted_sum_gradient(reach: int, _: None, gradient: Array) -> tuple[Array]:
+    """JAX's own would pad each shift to the whole size, and add them up."""
+    padded = jnp.pad(gradient, ((0, 0), *[(reach - 1, reach - 1)] * 2, (0, 0)))
+    return (jnp.stack(_shifts(jax.lax.optimization_barrier(padded), reach)[::-1], axis=3),)
+
+
+_jax_shifted_sum = jax.custom_vjp(_shifted_sum, nondiff_argnums=(1,))
+_jax_shifted_sum.defvjp(lambda each, reach: (_shifted_sum(each, reach), None), _shifted_sum_gradient)

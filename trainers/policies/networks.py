@@ -15,7 +15,7 @@ import numpy as np
 
 from ...utils.arrays import Array, namespace
 from ...utils.trees import Tree
-from .cnn import DENSE_WIDTH, cnn_kernels, convolve
+from .cnn import DENSE_WIDTH, cnn_kernels, convolutions
 from .gru import Recall, init_gru, remember
 
 Activation: TypeAlias = Literal["relu", "tanh", "elu", "gelu", "silu"]
@@ -104,11 +104,10 @@ class Body(NamedTuple):
         """What the recurrent layer sees, or without one, the output layer."""
         if self.stem:
             values, layers = self.stem.apply(layers[0]["stem"], values), layers[1:]
-        for layer in layers[: len(self.shapes)]:
-            if layer["kernel"].ndim == 4:
-                values = convolve(layer, values)
-            else:
-                values = dense(layer, values.reshape(len(values), -1) if values.ndim == 4 else values)
+        if convolving := sum(len(shape) == 4 for shape in self.shapes):
+            values = convolutions(layers[:convolving], values)
+        for layer in layers[convolving : len(self.shapes)]:
+            values = dense(layer, values)
             if self.layer_norm:
                 values = _layer_norm(layer, values)
             values = (NUMPY_ACTIVATIONS if namespace(values) is np else vars(jax.nn))[self.activation](values)

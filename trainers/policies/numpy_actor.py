@@ -14,6 +14,8 @@ from .networks import NUMPY_ACTIVATIONS
 from .policy import Policy, PolicyParams
 from .trained_policy import acting_function
 
+_THREADED_PRODUCT = 1 << 18  # multiplications; OpenBLAS keeps fewer on one thread anyway
+
 
 class NumpyActor:
     """For an MLP with no layer norm. Call it with observations and noise once `load` has given it parameters."""
@@ -84,6 +86,30 @@ def remembering(memory: Tree, actions: Array, new_memory: Tree) -> np.ndarray:
     return np.asarray(actions)
 
 
-def host_actor_for(policy: Policy, num_envs: int, memory: Tree) -> NumpyActor | GeneralActor:
+class OneThreadActor:
+    """Keeps BLAS from threading another's products. Its idle threads spin, on cores that workers and updates need."""
+
+    def __init__(self, actor: NumpyActor | GeneralActor) -> None:
+        from threadpoolctl import ThreadpoolController
+
+        self._actor, self._libraries = actor, ThreadpoolController().select(user_api="blas").lib_controllers
+
+    def load(self, params: PolicyParams) -> "OneThreadActor":
+        self._actor.load(params)
+        return self
+
+    def __call__(self, observations: Tree, noise: np.ndarray) -> np.ndarray:
+        before = [(library, library.num_threads) for library in self._libraries]
+        try:
+            for library, _ in before:
+                library.set_num_threads(1)
+            return self._actor(observations, noise)
+        finally:
+            for library, threads in before:
+                library.set_num_threads(threads)
+
+
+def host_actor_for(policy: Policy, num_envs: int, memory: Tree) -> NumpyActor | GeneralActor | OneThreadActor:
     plain = policy.images in ("raw", "scaled") and not (policy.memory_size or policy.layer_norm)
-    return NumpyActor(policy, num_envs) if plain else GeneralActor(policy, memory)
+    actor = NumpyActor(policy, num_envs) if plain else GeneralActor(policy, memory)
+    return OneThreadActor(actor) if num_envs * policy.weight_count > _THREADED_PRODUCT else actor

@@ -107,6 +107,9 @@ class Child:
             raise self._death()
         return False
 
+    def spin(self, seconds: float) -> None:
+        _spin(self._pipe, seconds)
+
     def receive(self, should_stop: Callable[[], bool] | None = None) -> Any:
         """Its next message, and last of all its function's result. It is asked to stop once `should_stop()`.
 
@@ -178,9 +181,7 @@ class Parent:
     def messages(self, spin_seconds: float = 0) -> Iterator[Any]:
         """What the parent sends, until it hangs up. Before sleeping, it stays awake for `spin_seconds`."""
         while True:
-            deadline = time.monotonic() + spin_seconds
-            while not _readable(self._pipe, 0) and time.monotonic() < deadline:
-                os.sched_yield()
+            _spin(self._pipe, spin_seconds)
             try:
                 yield self._pipe.recv()
             except (EOFError, OSError):
@@ -244,6 +245,13 @@ def _readable(pipe: Connection, seconds: float) -> bool:
     poll = select.poll()
     poll.register(pipe.fileno(), select.POLLIN)
     return bool(poll.poll(1000 * seconds))
+
+
+def _spin(pipe: Connection, seconds: float) -> None:
+    """Stays awake until there is something to read, or for that long."""
+    deadline = time.monotonic() + seconds
+    while not _readable(pipe, 0) and time.monotonic() < deadline:
+        os.sched_yield()
 
 
 def _packed_cause(cause: BaseException) -> tuple[bytes, str]:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from pathrl import load_config, load_policy, train
 from pathrl.envs.spaces.base import read_spaces
-from pathrl.trainers.policies.cnn import choose_images, convolve
+from pathrl.trainers.policies.cnn import choose_images, convolutions, convolve
 from pathrl.trainers.ppo import PpoConfig
 
 
@@ -40,6 +40,27 @@ def test_the_matrix_product_is_xlas_convolution(size, stride):
         images, kernel, (stride, stride), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
     assert_allclose(convolve({"kernel": kernel, "bias": bias}, images), np.asarray(expected) + bias, 1e-5)
+
+
+@pytest.mark.parametrize("count", [2, 96], ids=["whole", "in pieces"])
+def test_the_gradient_is_that_of_xlas_convolution(count):
+    generator, layouts = np.random.default_rng(0), ("NHWC", "HWIO", "NHWC")
+    shapes = [(8, 8, 1, 3), (4, 4, 3, 2), (3, 3, 2, 2)]
+    layers = [{"kernel": generator.random(x, np.float32) - 0.3, "bias": np.ones(x[-1], np.float32)} for x in shapes]
+    images = generator.random((count, 41, 47, 1), np.float32)
+
+    def expected(layers, values):
+        for layer, stride in zip(layers, (4, 2, 1), strict=True):
+            values = jax.lax.conv_general_dilated(values, layer["kernel"], [stride] * 2, "VALID", None, None, layouts)
+            values = jax.nn.relu(values + layer["bias"][None, None, None])
+        return values
+
+    def gradient(network):
+        return jax.tree.leaves(jax.jit(jax.grad(lambda layers: (network(layers, images) ** 2).mean()))(layers))
+
+    for ours, theirs in zip(gradient(convolutions), gradient(expected), strict=True):
+        assert theirs.any()
+        assert_allclose(ours, theirs, 1e-3)
 
 
 @pytest.mark.parametrize("shape", [(4, 84, 84), (84, 84, 4)])

@@ -115,11 +115,11 @@ class HostLearner(Learner):
         """
         collector, store, plan = self.collector, self.store, list[tuple[int, Packed]]()
         while True:
-            act, early = self.act, None
+            early = None
             if plan := plan or self._plan(goal):
                 step, given = plan.pop()
-                early = self._start(given)
-            if not collector.collect(act, should_stop):
+                early = self._start(given)  # before `act` waits for the last one, so that the device is never idle
+            if not collector.collect(self.act, should_stop):
                 return
             if early is not None and step == collector.steps:
                 store.skip(step)
