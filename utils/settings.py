@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import decimal
+import functools
 import json
 import math
 import numbers
@@ -22,6 +23,7 @@ _LIMITS = {"least": ("at least", operator.ge), "above": ("above", operator.gt)}
 _LIMITS |= {"most": ("at most", operator.le), "below": ("below", operator.lt)}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _LARGEST_WHOLE = 2**63 - 1
+_type_hints = functools.cache(typing.get_type_hints)
 
 
 def setting(default: Any, help: str, *, traced: bool = False, **limits: float) -> Any:
@@ -60,7 +62,7 @@ class Settings:
     key_prefix: ClassVar[str] = ""
 
     def __post_init__(self) -> None:
-        hints = typing.get_type_hints(type(self))
+        hints = _type_hints(type(self))
         for field in dataclasses.fields(self):
             given, limits = getattr(self, field.name), field.metadata.get("limits", {})
             object.__setattr__(

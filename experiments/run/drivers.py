@@ -76,7 +76,7 @@ class Setup(NamedTuple):
     call_envs: Callable[[int, Call], list[Any]]
 
     def finish_compiling(self) -> float:
-        importlib.import_module("tensorboardX")  # the logs will need it, and this thread would only wait
+        importlib.import_module("tensorboardX.record_writer")  # the logs will need it, and this thread would only wait
         if isinstance(self.evaluator, CompiledEvaluator):
             self.evaluator.compiled.result()
         return self.driver.finish_compiling()

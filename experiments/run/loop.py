@@ -3,9 +3,20 @@
 import contextlib
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
+from ...utils.system.resources import usable_cores
 from .drivers import Setup
 from .run import Run, Watcher
+
+
+def for_each(runs: Sequence[Run], write: Callable[[Run], object]) -> None:
+    """In threads if there are several, since writing a run's files is mostly waiting and compressing."""
+    if len(runs) == 1:
+        write(runs[0])  # where Ctrl-C can reach it
+        return
+    with ThreadPoolExecutor(2 * usable_cores()) as threads:
+        [*threads.map(write, runs)]
 
 
 class TrainingLoop:
@@ -29,22 +40,18 @@ class TrainingLoop:
                     run.leave_checkpoint()
                 raise
             self._count_seconds()
-            for run in self._runs:
-                if run.error is None:
-                    run.save()
-                else:
-                    run.leave_checkpoint()
+            for_each(self._runs, lambda run: run.leave_checkpoint() if run.error else run.save())
 
     def _train_to_goals(self) -> bool:
         """Runs that arrive early wait for the rest, so that all are evaluated in one call."""
         while any(goals := [run.goal if run else None for run in self._slots]):
             if self._should_stop():
                 return False
-            advances = self._driver.advance(goals, self._should_stop)
-            self._count_seconds()
-            for run, goal, advance in zip(self._slots, goals, advances, strict=True):
-                if run and goal:
-                    run.take(advance, goal)
+            for advances in self._driver.advance(goals, self._should_stop):
+                self._count_seconds()
+                for run, goal, advance in zip(self._slots, goals, advances, strict=True):
+                    if run and goal and any(advance):
+                        run.take(advance, goal)
         return any(run.holding for run in self._runs)
 
     def _settle(self) -> bool:

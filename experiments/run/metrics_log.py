@@ -1,17 +1,23 @@
 """metrics.jsonl, the TensorBoard events that mirror it, and clock.jsonl."""
 
 import contextlib
+import functools
 import json
 import os
 import struct
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import lazy_loader
+
 from ...trainers.drivers.protocol import OFFLINE_UPDATE
 from ...utils.io.files import append_whole, writing
+
+tensorboardX = lazy_loader.load("tensorboardX")
 
 _encode = json.JSONEncoder(allow_nan=False).encode
 _SECONDS_BETWEEN_ROWS = 0.5
@@ -28,8 +34,8 @@ class MetricsLog:
             events = path.with_name(f"events.out.tfevents.{now // 10**9}.{now % 10**9:09}")
             self._events = files.enter_context(events.open("wb", buffering=0))
             # With these, TensorBoard hides what earlier files hold from the next step on.
-            opening = _event(0, file_version="brain.Event:2") + _event(step + 1, session_log={"status": "START"})
-            append_whole(self._events, opening)
+            opening = _event(0, file_version="brain.Event:2"), _event(step + 1, session_log={"status": "START"})
+            append_whole(self._events, b"".join(map(_record, opening)))
             self._files = files.pop_all()
 
     def write(self, rows: Iterable[tuple[int, Mapping[str, float | None]]]) -> None:
@@ -37,8 +43,11 @@ class MetricsLog:
         for step, metrics in rows:
             lines.append(_encode({"step": step, **metrics}).encode() + b"\n")
             place, named = on_its_axis(step, metrics)
-            values = [{"tag": name.encode(errors="replace"), "simple_value": value} for name, value in named.items()]
-            records.append(_event(place, summary={"value": values}))
+            event, slots = _blank_event(threading.get_ident(), *named)
+            event.wall_time, event.step = time.time(), place
+            for slot, value in zip(slots, named.values(), strict=True):
+                slot.simple_value = value
+            records.append(_record(event))
         append_whole(self._file, b"".join(lines))
         append_whole(self._events, b"".join(records))
 
@@ -54,19 +63,29 @@ class MetricsLog:
 
 def on_its_axis(step: int, row: Mapping[str, Any]) -> tuple[int, dict[str, float]]:
     """For a viewer with one axis, where offline updates need charts of their own."""
+    if OFFLINE_UPDATE not in row and None not in row.values():
+        return step, dict(row)
     prefix = "offline/" if OFFLINE_UPDATE in row else ""
     named = {prefix + name: value for name, value in row.items() if value is not None and name != OFFLINE_UPDATE}
     return int(row.get(OFFLINE_UPDATE) or step), named
 
 
-def _event(step: int, **content: Any) -> bytes:
-    """One record. tensorboardX's own writers could leave half of one on a full disk, and sync whenever they flush."""
-    from tensorboardX.proto.event_pb2 import Event  # slow to import
-    from tensorboardX.record_writer import masked_crc32c
+def _event(step: int, **content: Any) -> Any:
+    return tensorboardX.proto.event_pb2.Event(wall_time=time.time(), step=step, **content)
 
-    event = Event(wall_time=time.time(), step=step, **content).SerializeToString()
-    parts = struct.pack("<Q", len(event)), event
-    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
+
+@functools.lru_cache(maxsize=256)
+def _blank_event(thread: int, *names: str) -> tuple[Any, list[Any]]:
+    """For that thread to fill again and again, and its values. Making one costs more than all the rest of a row."""
+    event = _event(0, summary={"value": [{"tag": name.encode(errors="replace")} for name in names]})
+    return event, [*event.summary.value]
+
+
+def _record(event: Any) -> bytes:
+    """tensorboardX's own writers could leave half of one on a full disk, and sync whenever they flush."""
+    content, checksum = event.SerializeToString(), tensorboardX.record_writer.masked_crc32c
+    size = struct.pack("<Q", len(content))
+    return struct.pack(f"<8sI{len(content)}sI", size, checksum(size), content, checksum(content))
 
 
 def read_rows(path: Path) -> Iterator[dict[str, Any]]:

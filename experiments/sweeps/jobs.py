@@ -15,7 +15,7 @@ from ..run.drivers import Drivers
 from ..run.environments import ConfiguredEnvs
 from ..run.identity import Identity
 from ..run.inputs import start_from_policy
-from ..run.loop import TrainingLoop
+from ..run.loop import TrainingLoop, for_each
 from ..run.run import Observers, Run
 from ..video import Camera
 from .members import Member
@@ -132,8 +132,7 @@ class JobRunner:
             for member, run in running:
                 if run.error is not None:
                     job.mark_failed(str(run.error), member)
-            for run in finished:
-                run.conclude()
+            for_each(finished, Run.conclude)
             if camera is not None:
                 for run in finished:
                     learner = run.learner

@@ -128,7 +128,7 @@ def test_a_run_has_the_same_bits_and_may_resume_with_another_choice(monkeypatch)
 
     waiting.calls.clear()
     train(small_config("ppo", settings | {"total_steps": 100}), "called", callbacks=[lambda report: None])
-    sweep(small_config("ppo", settings | {"total_steps": 100}), {"seed": [0]}, "swept", parallel=1)
+    sweep(small_config("ppo", settings | {"total_steps": 100}), {"seed": [0]}, "swept", jobs=1)
     assert not waiting.calls
 
 

@@ -3,7 +3,7 @@
 import math
 import operator
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -81,20 +81,19 @@ class OfflineDriver:
         self._program.compiled.result()
         return self._online.finish_compiling()
 
-    def advance(self, goals: Sequence[Goal | None], should_stop: Callable[[], bool]) -> list[Advance]:
+    def advance(self, goals: Sequence[Goal | None], should_stop: Callable[[], bool]) -> Iterator[list[Advance]]:
         per_row, done = self._program.draws.updates_per_row, np.array([x.updates for x in self.learners], np.int32)
         ends = np.array([goal.step if goal and goal.offline else 0 for goal in goals], np.int32)
         counts = np.clip(ends - done, 0, per_row - done % per_row)
         if not counts.any():
-            return self._online.advance(goals, should_stop)
-        if (learned := self._learn(done, counts, should_stop)) is None:
-            return [Advance([]) for _ in goals]
-        return [
-            self._accept(learner, count, *jax.tree.map(operator.itemgetter((place, ...)), learned))
-            if count
-            else Advance([])
-            for place, (learner, count) in enumerate(zip(self.learners, counts.tolist(), strict=True))
-        ]
+            yield from self._online.advance(goals, should_stop)
+        elif (learned := self._learn(done, counts, should_stop)) is not None:
+            yield [
+                self._accept(learner, count, *jax.tree.map(operator.itemgetter((place, ...)), learned))
+                if count
+                else Advance([])
+                for place, (learner, count) in enumerate(zip(self.learners, counts.tolist(), strict=True))
+            ]
 
     def _learn(self, done: np.ndarray, counts: np.ndarray, should_stop: Callable[[], bool]) -> Tree:
         """The states and sums `[runs, ...]` on the host; None if `should_stop()` first."""

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 import jax
@@ -123,8 +123,11 @@ class Driver(Protocol):
     def finish_compiling(self) -> float:
         """Waits for what compiles in the background. Returns the seconds since compiling began."""
 
-    def advance(self, goals: Sequence[Goal | None], should_stop: Callable[[], bool]) -> list[Advance]:
-        """Trains for a short while, and never past a goal. How the work is cut up does not change its results."""
+    def advance(self, goals: Sequence[Goal | None], should_stop: Callable[[], bool]) -> Iterator[list[Advance]]:
+        """Trains towards the goals and never past one, and yields often. How it cuts the work up changes no result.
+
+        It may train on while it yields, so the learners' states are valid only once it has ended.
+        """
 
 
 def checked_metrics(metrics: Mapping[str, Array], state: Tree, update: int, step: int) -> Row:

@@ -1,5 +1,6 @@
 import dataclasses
 import functools
+import itertools
 from typing import ClassVar
 
 import jax
@@ -54,7 +55,7 @@ def train_to(driver, *steps):
         goals = [Goal(x.steps, step, 1000) if x.steps < step and not error else None for x, step, error in runs]
         if not any(goals):
             return rows, errors
-        for index, advance in enumerate(driver.advance(goals, lambda: False)):
+        for index, advance in itertools.chain(*map(enumerate, driver.advance(goals, lambda: False))):
             rows[index] += advance.rows
             errors[index] = errors[index] or advance.error
 

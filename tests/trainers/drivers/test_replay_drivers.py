@@ -58,7 +58,7 @@ def rows_to(driver, *goals):
     while any(
         wanted := [Goal(x.steps, g, 100) if x.steps < g else None for x, g in zip(driver.learners, goals, strict=True)]
     ):
-        found += driver.advance(wanted, lambda: False)[0].rows
+        found += [row for each in driver.advance(wanted, lambda: False) for row in each[0].rows]
     return found
 
 

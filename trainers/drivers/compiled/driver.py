@@ -1,9 +1,10 @@
 """Runs any `Algorithm` on compiled environments, in chunks between which Python can log, save and stop."""
 
+import itertools
 import math
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,9 +13,9 @@ import numpy as np
 from ....envs.faults import place
 from ....envs.spaces.masks import no_action_allowed
 from ....replay.collectors.base import non_finite_step
-from ....replay.collectors.step_stats import FAULTS, StepStats
+from ....replay.collectors.step_stats import FAULTS
 from ....replay.stores.base import Moment
-from ....utils.errors import InputError
+from ....utils.errors import InputError, RunError
 from ....utils.pytrees import from_named, named_leaves, named_shapes
 from ....utils.seeding import BLANK_KEY, Stream, stream_key
 from ....utils.trees import Tree
@@ -69,21 +70,32 @@ class CompiledDriver:
         self._programs.train_chunk.result()
         return time.perf_counter() - self._started
 
-    def advance(self, goals: Sequence[Goal | None], should_stop: Callable[[], bool]) -> list[Advance]:
+    def advance(self, goals: Sequence[Goal | None], should_stop: Callable[[], bool]) -> Iterator[list[Advance]]:
         if self._loaded:
             self._state = self._placement.stack([self.state_of(index) for index in range(len(goals))])
             self._loaded.clear()
         self._on_host.clear()  # a view of the state would keep it from being donated
         logged = self._placement.stack([learner.logged_for_row() for learner in self.learners])
         chunks = self._placement.stack([Chunk.towards(goal, 1 if logged else self._chunk_rows) for goal in goals])
-        started = time.perf_counter()
         train_chunk, dataset = self._programs.train_chunk.result(), self._programs.dataset
-        self._state, made, records = train_chunk(self._configs, self._state, chunks, logged, dataset=dataset)
-        made, records = jax.device_get((made, records))
-        pace = max(made.max(), 1) / (time.perf_counter() - started)
-        self._chunk_rows = min(math.ceil(pace * CHUNK_SECONDS), MOST_ROWS)
-        each = zip(self.learners, made, goals, strict=True)
-        return [learner.account(records, count, goal) if goal else Advance([]) for learner, count, goal in each]
+
+        def dispatch(chunks: Chunk) -> list[Any]:
+            self._state, *results = train_chunk(self._configs, self._state, chunks, logged, dataset=dataset)
+            return results
+
+        goes_on, arrived, pending = not logged and all(map(Chunk.holds, goals)), time.perf_counter(), dispatch(chunks)
+        while pending:
+            done, pending = pending, []
+            if goes_on and not should_stop():  # so that the device trains on while Python logs
+                rows = np.full(len(goals), self._chunk_rows, np.int32)
+                pending = dispatch(done[0]._replace(rows=jax.device_put(rows, self._placement.sharding)))
+            left, made, records = jax.device_get(done)
+            before, arrived = arrived, time.perf_counter()
+            self._chunk_rows = min(math.ceil(max(made.max(), 1) * CHUNK_SECONDS / (arrived - before)), MOST_ROWS)
+            each = zip(self.learners, made.tolist(), goals, strict=True)
+            yield [run.account(records, count, goal) if goal and count else Advance([]) for run, count, goal in each]
+            if not left.steps.any():
+                return  # whatever is pending takes no step
 
     def part_of(self, index: int, part: str) -> Tree:
         """One run's `learner` or `collector` state on the host, valid until the next `advance`."""
@@ -136,24 +148,35 @@ class CompiledLearner(Learner):
 
     def account(self, records: Records, count: int, goal: Goal) -> Advance:
         """Turns this run's first `count` records into rows."""
-        rows: list[tuple[int, Row]] = []
-        for stats, metrics, finite, updates in records.of_run(self._index, count):
-            self._steps += stats.steps
-            self._longest_episode = max(self._longest_episode, stats.longest)
-            if (code := stats.fault.kind - len(FAULTS) + 1) > 0:
-                return Advance(rows, self._training.env.misfit_error(code, place(*stats.fault[1:])))
-            if fault := FAULTS[stats.fault.kind]:
-                (_, env, step), when = stats.fault, f"by step {self.steps}"
-                if fault == "mask":
-                    where = f"in environment {env} at step {step} of its episode ({when} of the run)"
-                    return Advance(rows, no_action_allowed(where))
-                return Advance(rows, non_finite_step(fault, env, step, when))
-            if not finite:
-                broken = [name for name, value in metrics.items() if not math.isfinite(value)]
-                return Advance(rows, diverged(self.updates + updates, self.steps, broken))
-            self.updates += updates
-            rows.append(self._stamped(_episode_means(stats) | (metrics if updates else {}), goal))
-        return Advance(rows)
+        stats, metrics, finite, updates = records.of_run(self._index, count)
+        sound = count - (not finite[-1] or stats.fault.kind[-1] > 0)  # only a chunk's last row can be faulty
+        steps = [*itertools.accumulate(stats.steps, initial=self._steps)][1:]
+        self._steps, self._longest_episode = steps[-1], max(self._longest_episode, *stats.longest)
+        names, rows = [f"train/{name}" for name in stats.sums], list[tuple[int, Row]]()
+        columns = steps[:sound], stats.episodes, updates, zip(*stats.sums.values(), strict=True), *metrics.values()
+        for step, episodes, made, totals, *values in zip(*columns, strict=False):
+            row: Row = {}
+            if episodes:
+                row = {name: x / episodes for name, x in zip(names, totals, strict=True) if math.isfinite(x)}
+                row["train/episodes"] = episodes
+            if made:
+                row.update(zip(metrics, values, strict=True))
+            self.updates += made
+            rows.append(self._stamped(row, goal) if goal.offline else (step, row))
+        if sound == count:
+            return Advance(rows)
+        if stats.fault.kind[-1]:
+            return Advance(rows, self._fault(*(column[-1] for column in stats.fault)))
+        broken = [name for name, column in metrics.items() if not math.isfinite(column[-1])]
+        return Advance(rows, diverged(self.updates + updates[-1], self.steps, broken))
+
+    def _fault(self, kind: int, env: int, step: int) -> RunError:
+        if (code := kind - len(FAULTS) + 1) > 0:
+            return self._training.env.misfit_error(code, place(env, step))
+        if FAULTS[kind] == "mask":
+            when = f"by step {self.steps} of the run"
+            return no_action_allowed(f"in environment {env} at step {step} of its episode ({when})")
+        return non_finite_step(str(FAULTS[kind]), env, step, f"by step {self.steps}")
 
     def _experience(self) -> dict[str, Tree]:
         parts = self._driver.part_of(self._index, "collector")._asdict()
@@ -176,13 +199,6 @@ class CompiledLearner(Learner):
         collector = like._replace(lanes=lanes, key=from_named(like.key, parts["key"]), buffer=buffer)
         self._driver.set_state(self._index, TrainState(state, collector))
         self._steps, self._longest_episode = saved["step"], saved["policy"]["longest_episode"]
-
-
-def _episode_means(stats: StepStats) -> Row:
-    if not stats.episodes:
-        return {}
-    means = {name: total / stats.episodes for name, total in stats.sums.items() if math.isfinite(total)}
-    return {f"train/{name}": value for name, value in (means | {"episodes": stats.episodes}).items()}
 
 
 def _warn_of_other_bits(reason: str) -> None:

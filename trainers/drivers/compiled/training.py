@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -54,13 +53,26 @@ class Chunk(NamedTuple):
         whole = 1 if one_row else rows, min(step - start, _MOST_CHUNK_STEPS), *divmod(start, 1 << _LOW_BITS)
         return cls(*map(np.int32, whole), np.float32(schedule_steps), np.bool_(offline))  # type: ignore[call-arg]
 
+    @staticmethod
+    def holds(goal: Goal | None) -> bool:
+        """Whether one chunk after another can reach the goal, with no word from the host."""
+        return goal is None or not (goal.one_row or goal.offline or goal.step - goal.start > _MOST_CHUNK_STEPS)
+
+    def after(self, taken: Array, sound: Array) -> "Chunk":
+        """What is left of it. Nothing is, for a run that is no longer `sound`."""
+        high, low = self._start_after(taken)
+        return self._replace(steps=sound * jnp.maximum(self.steps - taken, 0), start_high=high, start_low=low)
+
+    def _start_after(self, taken: Array) -> tuple[Array, Array]:
+        low = self.start_low + taken
+        return self.start_high + (low >> _LOW_BITS), low & (1 << _LOW_BITS) - 1
+
     def either(self, offline: Array, online: Array) -> Array:
         return online if self.offline is None else jnp.where(self.offline, offline, online)
 
     def fraction(self, taken: Array) -> Array:
         """How far the schedules have run. It is rounded the same way wherever the chunk began."""
-        low = self.start_low + taken
-        high, low = self.start_high + (low >> _LOW_BITS), low & (1 << _LOW_BITS) - 1
+        high, low = self._start_after(taken)
         return self.either(0, (jnp.float32(high) * (1 << _LOW_BITS) + jnp.float32(low)) / self.schedule_steps)
 
 
@@ -93,10 +105,11 @@ class Records:
         row = jnp.stack([jax.lax.bitcast_convert_type(leaf.astype(dtype), jnp.int32) for leaf, dtype in pairs])
         return dataclasses.replace(self, words=jax.lax.dynamic_update_index_in_dim(self.words, row, index, 0))
 
-    def of_run(self, run: int, count: int) -> Iterator[Record]:
-        """From a table `[runs, ...]` on the host: one run's first `count` records, as Python numbers."""
-        columns = [self.words[run, :count, column].view(dtype).tolist() for column, dtype in enumerate(self.dtypes)]
-        return map(self.layout.unflatten, zip(*columns, strict=True))
+    def of_run(self, run: int, count: int) -> Record:
+        """From a table `[runs, ...]` on the host: one run's first `count` records, as a list for each number."""
+        words = self.words[run, :count].T
+        whole, real = words.tolist(), words.view(np.float32).tolist()
+        return self.layout.unflatten((whole if dtype is np.int32 else real)[k] for k, dtype in enumerate(self.dtypes))
 
 
 class CompiledTraining:
@@ -122,24 +135,25 @@ class CompiledTraining:
 
     def train_chunk(
         self, placement: Placement, config: AgentConfig, state: TrainState, chunk: Chunk, logged: Tree, *, dataset: Tree
-    ) -> tuple[TrainState, Array, Records]:
-        """The new state, how many rows it made, and their records. A non-finite number ends the chunk."""
+    ) -> tuple[TrainState, Chunk, Array, Records]:
+        """The new state, what is left to do, how many rows it made, and their records. A fault ends the chunk."""
         # Jitted so that finding the record's shape does not trace everything a second time.
         make_row = jax.jit(functools.partial(self._make_row, placement), inline=True)
-        chunk = chunk._replace(offline=None) if logged is None else chunk
+        given, chunk = chunk, chunk._replace(offline=None) if logged is None else chunk
         zero, active, logged = jnp.int32(0), chunk.steps > 0, (logged, dataset)
         blank = make_row.eval_shape(config, state, chunk, logged, zero, active)[1]
 
         def one_row(carry: Tree) -> Tree:
-            index, made, taken, active, state, records = carry
+            index, made, taken, active, sound, state, records = carry
             state, record = make_row(config, state, chunk, logged, taken, active)
-            made, taken = made + active, taken + chunk.either(record.updates, record.stats.steps)
-            active &= (made < chunk.rows) & (taken < chunk.steps) & record.finite & (record.stats.fault.kind == 0)
-            return index + 1, made, taken, active, state, records.with_row(index, record)
+            made, taken = made + active, taken + active * chunk.either(record.updates, record.stats.steps)
+            sound &= ~active | (record.finite & (record.stats.fault.kind == 0))
+            active &= (made < chunk.rows) & (taken < chunk.steps) & sound
+            return index + 1, made, taken, active, sound, state, records.with_row(index, record)
 
-        start = zero, zero, zero, active, state, Records.blank(blank)
-        _, made, _, _, state, records = jax.lax.while_loop(lambda x: placement.any_run(x[3]), one_row, start)
-        return state, made, records
+        start = zero, zero, zero, active, jnp.bool_(True), state, Records.blank(blank)
+        _, made, taken, _, sound, state, records = jax.lax.while_loop(lambda x: placement.any_run(x[3]), one_row, start)
+        return state, given.after(taken, sound), made, records
 
     def _make_row(
         self,

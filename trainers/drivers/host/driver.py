@@ -1,7 +1,7 @@
 """Runs any `Algorithm` on environments that Python steps."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ....envs.base import Envs
 from ....replay.collectors.dataset import LoggedPaths
@@ -40,6 +40,6 @@ class HostDriver:
         self.learners[0].finish_compiling()
         return time.perf_counter() - self._started
 
-    def advance(self, goals: Sequence[Goal | None], should_stop: Callable[[], bool]) -> list[Advance]:
+    def advance(self, goals: Sequence[Goal | None], should_stop: Callable[[], bool]) -> Iterator[list[Advance]]:
         each = zip(self.learners, goals, strict=True)
-        return [Advance([]) if goal is None else learner.advance(goal, should_stop) for learner, goal in each]
+        yield [Advance([]) if goal is None else learner.advance(goal, should_stop) for learner, goal in each]
