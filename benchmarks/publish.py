@@ -13,7 +13,8 @@ from harness.results import KEEP
 PARTS = {
     name: [f"{name}.py"]
     for name in (
-        *("scores", "time_to_result", "speed", "compiled", "stepping", "objects", "spaces", "units", "faults"),
+        *("scores", "time_to_result", "speed", "compiled", "stepping", "wide_sweep", "playground"),
+        *("objects", "spaces", "units", "faults"),
         *("datasets", "offline_control", "zoo"),
         *("actors", "rollouts", "stores", "frames", "memory", "device_buffer"),
     )

@@ -34,6 +34,7 @@ TARGETS = {
     "humanoid": {"sac": 3000},
     "breakout_minatar": {"ppo": 40, "dqn": 19},
     "inverted_pendulum": {"ppo": None},
+    "cartpole_balance": {"ppo": 950},
 }
 
 

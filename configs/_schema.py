@@ -8,6 +8,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
+from ..envs.compiled.randomization import Randomizer
 from ..trainers.algorithm import AgentConfig
 from ..trainers.sb3_words import advice, equivalent_of
 from ..utils.errors import InputError, suggest
@@ -20,7 +21,7 @@ HISTORY_KEYS = "extended_at", "earlier_totals", "env_changed_at"
 KWARGS_KEYS = "env_kwargs", "eval_env_kwargs"
 
 Overrides: TypeAlias = dict[str, Any]
-Backend: TypeAlias = Literal["gymnasium", "gym", "envpool", "gymnax", "brax"]
+Backend: TypeAlias = Literal["gymnasium", "gym", "envpool", "gymnax", "brax", "playground"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,9 @@ class RunSettings(Settings):
     env_fn: str | None = setting(None, "In place of `env`: `module:name` of a function that makes an environment.")
     env_backend: Backend = setting("gymnasium", "The library that has `env`.")
     env_kwargs: dict[str, Any] = setting({}, "Keywords for the environment's constructor, or for `env_fn`.")
+    domain_randomization: bool | Randomizer = setting(
+        False, "New physics for each training episode of a compiled environment; true for Playground's own."
+    )
     eval_env: str = setting("", "An id for evaluation, in place of training's environment.")
     eval_env_fn: str | None = setting(None, "In place of `eval_env`: `module:name` of a function that makes it.")
     eval_env_kwargs: dict[str, Any] | None = setting(
@@ -61,6 +65,7 @@ class RunSettings(Settings):
     checkpoint_every: int = setting(100_000, "Steps between checkpoints; 0 for only the final one.", least=0)
     video: bool = setting(False, "Record an episode of the final policy in the run's videos/.")
     device: Literal["auto", "cpu", "gpu"] = setting("auto", "Where to learn; `auto` keeps small host runs on the CPU.")
+    devices: int = setting(1, "Devices that share one run of a compiled environment.", least=1, most=256)
     deterministic: bool = setting(True, "On a GPU, use only kernels that give the same bits every time.")
     dataset: str | None = setting(None, "Logged episodes to learn from: a file, a directory or a Minari id.")
     offline_updates: int = setting(0, "Updates on `dataset` alone, before the first step.", least=0, most=10**9)
@@ -96,6 +101,8 @@ class RunSettings(Settings):
                 f"extended_at={self.extended_at} does not go with earlier_totals={self.earlier_totals}; "
                 "give rising steps and a total for each, or leave both out"
             )
+        if self.num_envs % self.devices:
+            raise InputError(f"num_envs={self.num_envs} cannot be split over devices={self.devices}; use a multiple")
         if self.eval_on_train_env and self.has_eval_env:
             raise InputError(
                 "eval_on_train_env=true leaves no use for eval_env, eval_env_fn or eval_env_kwargs; drop it or them"
@@ -113,7 +120,7 @@ class RunSettings(Settings):
     @property
     def has_eval_env(self) -> bool:
         """Whether evaluation's environment differs from training's."""
-        return bool(self.eval_env or self.eval_env_fn) or self.eval_env_kwargs is not None
+        return bool(self.eval_env or self.eval_env_fn or self.domain_randomization) or self.eval_env_kwargs is not None
 
     @property
     def evaluates(self) -> bool:
@@ -176,7 +183,7 @@ class Config(RunSettings):
     @property
     def run_name(self) -> str:
         """A digest of the seed and the agent's settings, which stay the same for as long as the run goes on."""
-        unnamed = {key.removeprefix("agent."): None for key in references(self) if key != AgentClass.key}
+        unnamed = {key.removeprefix("agent."): None for key in references(self) if key.startswith("agent.")}
         settings = json.dumps([self.seed, as_json(self)["agent"] | unnamed], sort_keys=True)
         return hashlib.sha256(settings.encode()).hexdigest()[:12]
 

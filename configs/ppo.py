@@ -74,6 +74,23 @@ def ppo_cartpole() -> Overrides:
     }
 
 
+def ppo_cartpole_balance() -> Overrides:
+    """PPO on Playground's CartpoleBalance; needs the playground extra."""
+    return {
+        "env": "CartpoleBalance",
+        "env_backend": "playground",
+        "num_envs": 64,
+        "total_steps": 1_000_000,
+        "eval_every": 100_000,
+        "agent.rollout_steps": 128,
+        "agent.epochs": 8,
+        "agent.batch_size": 512,
+        "agent.learning_rate": 1e-3,
+        "agent.schedule": "linear",
+        "agent.action_std": 0.5,
+    }
+
+
 def ppo_cartpole_quick() -> Overrides:
     """PPO on CartPole-v1, for a good policy soon."""
     return ppo_cartpole() | {
@@ -82,6 +99,28 @@ def ppo_cartpole_quick() -> Overrides:
         "agent.learning_rate": 2e-3,
         "agent.gamma": 0.98,
         "agent.gae_lambda": 0.8,
+    }
+
+
+def ppo_go1_joystick() -> Overrides:
+    """PPO on Playground's Go1JoystickFlatTerrain, at Playground's own sizes; needs the playground extra and a GPU."""
+    return {
+        "env": "Go1JoystickFlatTerrain",
+        "env_backend": "playground",
+        "domain_randomization": True,
+        "num_envs": 8192,
+        "total_steps": 200_000_000,
+        "eval_episodes": 128,
+        "checkpoint_every": 20_000_000,
+        "agent.rollout_steps": 20,
+        "agent.epochs": 4,
+        "agent.batch_size": 5120,
+        "agent.gamma": 0.97,
+        "agent.entropy_bonus": 0.01,
+        "agent.max_grad_norm": 1.0,
+        "agent.hidden_sizes": (512, 256, 128),
+        "agent.activation": "silu",
+        "agent.action_std": 0.5,
     }
 
 

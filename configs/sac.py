@@ -50,7 +50,7 @@ def sac_halfcheetah() -> Overrides:
 
 def sac_hopper() -> Overrides:
     """SAC on Hopper-v5; needs the mujoco extra."""
-    return MUJOCO | {"env": "Hopper-v5", "agent.alpha": 1.0, "agent.gamma": 0.995, "agent.gradient_steps": 3}
+    return MUJOCO | {"env": "Hopper-v5", "agent.alpha": 1.0, "agent.entropy_per_action": 0, "agent.gradient_steps": 5}
 
 
 def sac_humanoid() -> Overrides:
@@ -106,4 +106,4 @@ def sac_pointmaze() -> Overrides:
 
 def sac_walker2d() -> Overrides:
     """SAC on Walker2d-v5; needs the mujoco extra."""
-    return MUJOCO | {"env": "Walker2d-v5", "agent.alpha": 1.0, "agent.critic_bins": 33}
+    return MUJOCO | {"env": "Walker2d-v5", "agent.alpha": 1.0, "agent.critic_bins": 33, "agent.gradient_steps": 7}

@@ -45,6 +45,10 @@ def factory_for_id(env_id: str, backend: str, kwargs: Mapping[str, Any], time_li
         from .compiled.brax import make_brax
 
         return functools.partial(make_brax, name, kwargs, time_limit)
+    if backend == "playground":
+        from .compiled.playground import make_playground
+
+        return functools.partial(make_playground, name, kwargs)
     if time_limit is not None:
         kwargs = {**kwargs, "max_episode_steps": time_limit}
     if backend == "envpool":
@@ -98,6 +102,26 @@ def _stacked(factory: EnvFactory, frames: int) -> Any:
     if not isinstance(env := factory(), gymnasium.Env):
         raise InputError(f"env_frame_stack={frames} needs a single Gymnasium environment; stack the frames in env_fn")
     return gymnasium.wrappers.FrameStackObservation(env, frames, padding_type="zero")
+
+
+def with_randomization(factory: EnvFactory, randomizer: Any, playground_name: str = "") -> EnvFactory:
+    """`randomizer` is a `Randomizer`, False for none, or True for the one that Playground has for that name."""
+    if randomizer is True:
+        from .compiled.playground import own_randomizer
+
+        if not playground_name:
+            raise InputError("domain_randomization=true needs env_backend=playground; or give it module:function")
+        randomizer = own_randomizer(playground_name)
+    return functools.partial(_randomized, factory, randomizer) if randomizer else factory
+
+
+def _randomized(factory: EnvFactory, randomizer: Any) -> Any:
+    from .compiled.randomization import Randomized
+
+    if not _pure_kind(env := factory()):
+        _close_all([env])
+        raise InputError("domain_randomization needs a compiled environment; randomise any other in its own reset")
+    return Randomized(env, randomizer)
 
 
 def clips_rewards(factory: EnvFactory) -> bool:
@@ -224,7 +248,10 @@ def _serial_envs(factory: EnvFactory, time_limit: int | None, masks: InfoMasks, 
 
 def _pure_kind(env: Any) -> str | None:
     """Told by its classes' modules and its attributes, so that no library need be imported."""
-    env = env[0] if isinstance(env, tuple) and len(env) == 2 else env
+    while isinstance(env, tuple) and len(env) == 2:  # with gymnax's parameters, or a randomiser
+        env = env[0]
+    if "MjxEnv" in class_names(env):
+        return "playground"
     if hasattr(type(env), "step_env") or "GymnaxWrapper" in class_names(env):
         return "gymnax"
     if any(kind.__module__ == "brax.envs.base" for kind in type(env).__mro__):
@@ -235,13 +262,18 @@ def _pure_kind(env: Any) -> str | None:
 def _compiled(env: Any, time_limit: int | None, masks: InfoMasks) -> "CompiledEnv":
     from .compiled.brax import from_brax
     from .compiled.gymnax import from_gymnax
+    from .compiled.playground import as_brax
     from .compiled.pure import CompiledEnv
+    from .compiled.randomization import Randomized, randomized
 
-    if _pure_kind(env) == "gymnax":
+    env, randomizer = env if isinstance(env, Randomized) else (env, None)
+    if (kind := _pure_kind(env)) == "gymnax":
         env, params = env if isinstance(env, tuple) else (env, None)
         env = from_gymnax(env, params, time_limit)
-    elif _pure_kind(env) == "brax":
-        env = from_brax(env, time_limit)
+    if kind in ("brax", "playground"):
+        env = from_brax(env if kind == "brax" else as_brax(env), time_limit, randomizer)
+    elif randomizer:
+        env = randomized(env, randomizer.load(), randomizer)
     return CompiledEnv(env, time_limit, masks.present is not False)
 
 

@@ -76,7 +76,8 @@ class SavedRun:
 
     def policy_for(self, spaces: Spaces) -> TrainedPolicy:
         """The policy, to act in an environment with these spaces. InputError if it cannot."""
-        if not self._own_env:
+        # Where it is deployed, the keys that only the critic saw are missing.
+        if not self._own_env or (self.policy.unpack()[0].keys and not self.policy.spaces.alike(spaces)):
             return self.policy.fitted_to(spaces)
         require_playable(self.policy.spaces, spaces)
         return self.policy

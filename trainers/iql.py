@@ -94,7 +94,7 @@ class IqlModel(TwinCritics):
 
     def __init__(self, config: IqlConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces, squashed=False)
-        self._value = Critics(config, self.policy, count=1, action_width=0)
+        self._value = Critics(config, self.views.critic, count=1, action_width=0)
         self.value: FlatLayout = self._value.layout
 
     def state_values(self, value: Tree, inputs: Tree) -> Array:

@@ -17,9 +17,6 @@ from .policies.policy import PolicyParams
 
 __all__ = ["Td3Config"]
 
-# Its tanh is 0.987. Far beyond, no gradient would be left to bring an actor back.
-_SATURATED = 2.5
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Td3Config(TwinCriticsConfig):
@@ -46,7 +43,6 @@ class Td3Config(TwinCriticsConfig):
     action_std: float = setting(0.1, "The noise that explores.", traced=True, above=0)
     target_noise: float = setting(0.2, "The noise on the action that the target critics value.", traced=True, least=0)
     target_noise_clip: float = setting(0.5, "That noise is clipped to this size.", traced=True, least=0)
-    saturation_weight: float = setting(0.0, "Penalty on outputs where tanh is nearly flat.", traced=True, least=0)
 
     def actor_loss(self, values: Array, actions: Array, batch: TransitionBatch) -> Array:
         """Of the actor's `actions [B, numbers]`, which the first critic gives `values [B]`."""
@@ -106,8 +102,8 @@ def update(
     next_actions = smoothed(next_actions, config.target_noise * lesson.noise[0], config.target_noise_clip)
 
     def objective(outputs: Array, _: None, judge: Judge) -> tuple[Array, Metrics]:
-        actions, excess = jnp.tanh(outputs), jnp.maximum(abs(outputs) - _SATURATED, 0)
-        return config.actor_loss(judge(actions)[0], actions, batch) + config.saturation_weight * (excess**2).mean(), {}
+        actions = jnp.tanh(outputs)
+        return config.actor_loss(judge(actions)[0], actions, batch), {}
 
     def improve(state: TwinState) -> TwinState:
         state, _ = model.fit_actor(state, lesson, objective)

@@ -21,9 +21,10 @@ from .errors import InputError
 
 _LIMITS = {"least": ("at least", operator.ge), "above": ("above", operator.gt)}
 _LIMITS |= {"most": ("at most", operator.le), "below": ("below", operator.lt)}
+_NUMBER, _NAME = r"[^\s,]+", r"""[^,"'\s](?:[^,"']*[^,"'\s])?"""  # in a tuple; a name may hold spaces
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _LARGEST_WHOLE = 2**63 - 1
-_type_hints = functools.cache(typing.get_type_hints)
+_type_hints: Any = functools.cache(typing.get_type_hints)
 
 
 def setting(default: Any, help: str, *, traced: bool = False, **limits: float) -> Any:
@@ -128,6 +129,7 @@ def describe(hint: Any, limits: Mapping[str, float]) -> str:
         tuple: "whole numbers such as 64,64",
         dict: "a JSON object (pass anything else through a factory, env_fn)",
     }
+    names[tuple] = "names such as a,b" if str in arguments else names[tuple]
     name = names.get(origin or hint) or f"an instance of {hint.__name__}"
     bounds = " and ".join(f"{_LIMITS[kind][0]} {limit}" for kind, limit in limits.items())
     return f"{name}, {bounds}" if bounds else name
@@ -150,7 +152,7 @@ def _convert(value: Any, hint: Any) -> Any:
     if origin is Literal and text in arguments:
         return text
     if origin is tuple:
-        items = re.findall(r"[^\s,]+", text.strip("()[]")) if text is not None else value
+        items = re.findall(_NAME if str in arguments else _NUMBER, text.strip("()[]")) if text is not None else value
         return tuple(_convert(item, arguments[0]) for item in ([items] if np.isscalar(items) else items))
     if origin is dict:
         return _plain(dict(json.loads(text).items() if text is not None else value.items()))

@@ -1,9 +1,11 @@
 """Brax environments as `PureEnv`."""
 
+import contextlib
 import copy
+import functools
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, cast
 
 import gymnasium
 import jax
@@ -14,7 +16,10 @@ from ...utils.errors import InputError, suggest
 from ...utils.seeding import BLANK_KEY
 from ...utils.system.imports import import_extra
 from ..faults import cannot_make
+from ..host.normalizing_wrappers import wrapper_chain
+from ..spaces.base import class_names
 from .pure import PureEnv
+from .randomization import Randomizer, randomized
 
 _DEFAULT_TIME_LIMIT = 1000  # that of brax.envs.create
 _SUMS = "episode_metrics"  # where EpisodeWrapper keeps its own, which lack the metrics of any wrapper round it
@@ -37,31 +42,33 @@ def make_brax(name: str, kwargs: Mapping[str, Any], time_limit: int | None) -> A
         raise cannot_make(name, error, fix) from error
 
 
-def from_brax(env: Any, time_limit: int | None = None) -> PureEnv:
+def from_brax(env: Any, time_limit: int | None = None, randomizer: Randomizer | None = None) -> PureEnv:
     """`time_limit` replaces the environment's `episode_length`."""
-    from brax.envs import Wrapper
-    from brax.envs.wrappers.training import AutoResetWrapper, EpisodeWrapper, VmapWrapper
+    from brax.envs.wrappers.training import AutoResetWrapper, EpisodeWrapper
 
     # That wrapper overwrites the final observation, and returns to the same first state every time.
     env = env.env if isinstance(env, AutoResetWrapper) else env
     env = env if time_limit is None else _with_time_limit(env, time_limit)
-    episodes, layer = None, env
-    while isinstance(layer, Wrapper):
-        if isinstance(layer, AutoResetWrapper | VmapWrapper):
+    layers = wrapper_chain(env)
+    episodes = next((layer for layer in layers if isinstance(layer, EpisodeWrapper)), None)
+    for layer in layers:
+        if any(name.endswith(("AutoResetWrapper", "VmapWrapper")) for name in class_names(layer)):
             raise InputError(
-                f"the Brax environment has a {type(layer).__name__}, and pathrl batches and resets environments "
-                "itself; make it with auto_reset=False and no batch_size"
+                f"the environment has a {type(layer).__name__}, and pathrl batches and resets environments itself; "
+                "make it with auto_reset=False and no batch_size, or in Playground without wrap_for_brax_training"
             )
-        episodes, layer = layer if isinstance(layer, EpisodeWrapper) else episodes, layer.env
+    physics = _Physics(layers[0])
 
-    def reset(key: Any) -> tuple[Any, Any]:
-        state = env.reset(key)
+    def reset(key: Any, **drawn: Any) -> tuple[Any, Any]:
+        with physics.changed(drawn):
+            state = env.reset(key)
         state = _with_sums(state, {name: jnp.zeros(()) for name in _summands(state, 0)})
         return state, state.obs
 
-    def step(key: Any, state: Any, action: Any) -> tuple[Any, ...]:
+    def step(key: Any, state: Any, action: Any, **drawn: Any) -> tuple[Any, ...]:
         before = dict(state.info[_SUMS])
-        state = env.step(state, action)
+        with physics.changed(drawn):
+            state = env.step(state, action)
         summands = _summands(state, episodes.action_repeat if episodes else 1)
         sums = {name: before.get(name, 0) + value for name, value in summands.items()}
         metrics = {
@@ -73,13 +80,41 @@ def from_brax(env: Any, time_limit: int | None = None) -> PureEnv:
         truncated = state.info["truncation"] != 0 if episodes else np.False_
         return _with_sums(state, sums), state.obs, state.reward, (state.done != 0) & ~truncated, truncated, metrics
 
-    return PureEnv(
+    pure = PureEnv(
         reset=reset,
         step=step,
         observation_space=_unbounded(jax.eval_shape(reset, BLANK_KEY)[1]),
         action_space=gymnasium.spaces.Box(-1, 1, (env.action_size,)),
         time_limit=-(-episodes.episode_length // episodes.action_repeat) if episodes else _DEFAULT_TIME_LIMIT,
     )
+    return randomized(pure, functools.partial(physics.draw, randomizer.load()), randomizer) if randomizer else pure
+
+
+class _Physics:
+    """The model of a bare environment of Brax or Playground. Its arrays go by their numbers."""
+
+    def __init__(self, env: Any) -> None:
+        self._env, self._name = env, "_mjx_model" if hasattr(env, "_mjx_model") else "sys"
+
+    def draw(self, randomize: Callable[..., Any], key: Any) -> dict[str, Any]:
+        """The arrays that `randomize(model, keys [N]) -> (models, in_axes)` varies, for one key."""
+        models, axes = randomize(getattr(self._env, self._name), key[None])
+        leaves, layout = jax.tree.flatten(models)
+        each = zip(leaves, cast(Any, layout).flatten_up_to(axes), strict=True)
+        return {str(k): jnp.squeeze(leaf, axis) for k, (leaf, axis) in enumerate(each) if axis is not None}
+
+    @contextlib.contextmanager
+    def changed(self, drawn: Mapping[str, Any]) -> Iterator[None]:
+        """The environments read their model from an attribute, so it is swapped while they are traced."""
+        if not drawn:
+            yield
+            return
+        leaves, layout = jax.tree.flatten(model := getattr(self._env, self._name))
+        setattr(self._env, self._name, jax.tree.unflatten(layout, (drawn.get(str(k), x) for k, x in enumerate(leaves))))
+        try:
+            yield
+        finally:
+            setattr(self._env, self._name, model)
 
 
 def _with_time_limit(env: Any, steps: int) -> Any:

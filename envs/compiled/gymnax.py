@@ -42,16 +42,17 @@ def from_gymnax(env: Any, params: Any = None, time_limit: int | None = None) -> 
     # gymnax's own `step` also computes a reset, every time. Only a wrapper or an override makes it necessary.
     bare = getattr(type(env), "step", None) is library.environment.Environment.step
 
-    def reset(key: Any) -> tuple[Any, Any]:
-        observation, state = env.reset(key, params)
+    def reset(key: Any, **drawn: Any) -> tuple[Any, Any]:
+        observation, state = env.reset(key, params.replace(**drawn))
         return state, observation
 
-    def step(key: Any, state: Any, action: Any) -> tuple[Any, ...]:
+    def step(key: Any, state: Any, action: Any, **drawn: Any) -> tuple[Any, ...]:
+        own = params.replace(**drawn)
         if bare:
-            observation, state, reward, terminated, info = env.step_env(key, state, action, params)
-            truncated = env.is_truncated(state, params)
+            observation, state, reward, terminated, info = env.step_env(key, state, action, own)
+            truncated = env.is_truncated(state, own)
         else:
-            _, state, reward, terminated, truncated, info = env.step(key, state, action, params)
+            _, state, reward, terminated, truncated, info = env.step(key, state, action, own)
             observation = info["final_observation"]
         numbers = {name: value for name, value in info.items() if name not in _BOOKKEEPING}
         return state, observation, reward, terminated, truncated, numbers

@@ -1,6 +1,7 @@
 """Environments made of pure JAX functions, and the checked form in which the compiled driver steps them."""
 
 import dataclasses
+import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import jaxprs_in_params
 
 from ...utils.arrays import Array
 from ...utils.errors import InputError, RunError, with_users_line
@@ -22,6 +24,7 @@ from ..spaces.observations import ObservationError, misfit_problem, named_leaves
 
 __all__ = ["PureEnv"]
 
+_CHEAP_WORK = 20_000  # gymnax's resets take less, and those of a physics engine far more
 _BENT = "bent by the cast"  # in a state, the `misfit` of what came with it, which the cast observation no longer shows
 
 
@@ -60,8 +63,8 @@ class PureEnv:
         -0.5
     """
 
-    reset: Callable[[Array], tuple[Any, ...]]
-    step: Callable[[Array, Tree, Tree], tuple[Any, ...]]
+    reset: Callable[..., tuple[Any, ...]]
+    step: Callable[..., tuple[Any, ...]]
     observation_space: Any
     action_space: Any
     time_limit: int | None = None
@@ -123,6 +126,7 @@ class CompiledEnv:
             ) from error
         self.info_names = tuple(outcome.info)
         self.state_bytes = tree_bytes((state, outcome.observation))
+        self.resets_cheaply = _work(self._reset.trace(BLANK_KEY).jaxpr.jaxpr) <= _CHEAP_WORK
 
     def reset(self, key: Array) -> tuple[dict[str, Array], Tree]:
         state, observation, *rest = self._reset(key)
@@ -195,6 +199,17 @@ class CompiledEnv:
         if self._reader is None:
             return observation
         return {MASK_KEY: jnp.asarray(self._reader.read(_mask_among(infos))), UNMASKED_KEY: observation}
+
+
+def _work(jaxpr: Any) -> float:
+    """Roughly how many numbers it reads and writes. There is no telling how long a `while` runs."""
+    total = 0.0
+    for equation in jaxpr.eqns:
+        turns = math.inf if equation.primitive.name == "while" else equation.params.get("length", 1)
+        inner = sum(map(_work, jaxprs_in_params(equation.params)))
+        own = sum(getattr(x.aval, "size", 0) for x in (*equation.invars, *equation.outvars))
+        total += turns * inner if inner else own
+    return total
 
 
 def _loses_values(given: Any, leaf: ArraySpace) -> bool:

@@ -90,7 +90,10 @@ def with_mask(spaces: Spaces, observation: Any, mask: Any) -> Tree:
 def _is_bare(rest: dict[str, Any], observation: Mapping[str, Any]) -> bool:
     """Whether a dict is what goes under `UNMASKED_KEY`, and not the whole observation."""
     inner = rest[UNMASKED_KEY] if rest.keys() == {UNMASKED_KEY} else None
-    return isinstance(inner, dict) and inner.keys() == observation.keys()
+    if not isinstance(inner, dict):
+        return False
+    # A policy may need only some of the keys.
+    return inner.keys() == observation.keys() or (inner.keys() < observation.keys() and UNMASKED_KEY not in observation)
 
 
 def _batch_size(space: Any, observation: Any) -> int | None:

@@ -11,7 +11,7 @@ from ...utils.io.files import Format
 from ...utils.io.tree_files import tree_from_bytes, tree_to_bytes
 
 _SILENT_SECONDS = 5
-FORMAT = Format("pathrl weights", 2)
+FORMAT = Format("pathrl weights", 3)
 
 
 class Plan(NamedTuple):

@@ -44,9 +44,10 @@ Status: TypeAlias = Literal["finished", "failed", "unfinished"]
 AT_START = "at_start"
 """Marks a checkpoint that has only the first policy, since the config rebuilds all the rest of a run's start."""
 
-_PACKAGES = ("jax", "jaxlib", "optax", "numpy", "gymnasium", "gym", "mujoco", "gymnax", "brax", "ale-py", "envpool")
-# They have no part in what is learned. After a hang, the first may need raising.
-_FREE_TO_CHANGE = ("env_timeout", "env_workers", "deterministic")
+_SIMULATORS = "gymnasium", "gym", "mujoco", "gymnax", "brax", "playground", "ale-py", "envpool"
+_PACKAGES = "jax", "jaxlib", "optax", "numpy", *_SIMULATORS
+# They change nothing that is learned but its rounding. After a hang, the first may need raising.
+_FREE_TO_CHANGE = ("env_timeout", "env_workers", "deterministic", "devices")
 _ENV_KEYS = ("env", "env_fn", "env_kwargs", "eval_env", "eval_env_fn", "eval_env_kwargs")
 _FAILURE_MARK = "\n(pathrl removes this file when the run is started again.)\n"
 

@@ -23,7 +23,7 @@ from ...replay.collectors.base import Collector
 from ...replay.collectors.dataset import LoggedPaths
 from ...replay.stores.base import OfflineDraws, Site
 from ...trainers.algorithm import AgentConfig, Algorithm, as_arrays
-from ...trainers.drivers.compilation import choose_devices, deterministic, device_for_host
+from ...trainers.drivers.compilation import ask_for_cpu_devices, choose_devices, deterministic, device_for_host
 from ...trainers.drivers.compilation_cache import enable_compilation_cache
 from ...trainers.drivers.compiled.driver import CompiledDriver, CompiledPrograms
 from ...trainers.drivers.compiled.evaluation import CompiledEvaluator
@@ -76,7 +76,7 @@ class Setup(NamedTuple):
     call_envs: Callable[[int, Call], list[Any]]
 
     def finish_compiling(self) -> float:
-        importlib.import_module("tensorboardX.record_writer")  # the logs will need it, and this thread would only wait
+        importlib.import_module("tensorboardX")  # the logs will need it, and this thread would only wait
         if isinstance(self.evaluator, CompiledEvaluator):
             self.evaluator.compiled.result()
         return self.driver.finish_compiling()
@@ -107,6 +107,10 @@ class Drivers:
         self._compiled_programs: CompiledPrograms | None = None
         self._compiled_evaluator: CompiledEvaluator | None = None
         self._offline_program: OfflineProgram | None = None
+        if self._has_actors:
+            config.refuse_unused("with actors", "domain_randomization")
+        if config.devices > 1:
+            ask_for_cpu_devices(config.devices)  # before an environment starts JAX
         if config.eval_on_train_env and self._has_actors:
             raise InputError("with actors this process has no training environment; set eval_on_train_env=false")
 
@@ -292,6 +296,7 @@ class Drivers:
         draws: OfflineDraws | None,
     ) -> tuple[Driver, Placement]:
         started, learners, config = time.perf_counter(), [], configs[0]
+        config.refuse_unused("unless the environment is compiled and this process steps it", "devices")
         devices = self.devices()[: len(configs) // width] if (idle := self._stays_on_device(draws)) else []
         programs = self._host_programs or Programs(config.agent, algorithm, collectors[0].store, config.device)
         for config, collector in zip(configs, collectors, strict=True):
@@ -304,6 +309,13 @@ class Drivers:
         assert self._training is not None
         started, self._tracing_seconds = time.perf_counter() - self._tracing_seconds, 0.0
         placement = Placement(tuple(self.devices()[: len(configs) // width]), width)
+        if (count := self._config.devices) > 1:
+            if len(found := self.devices()) < count:
+                raise InputError(
+                    f"devices={count} is more than the {len(found)} that JAX has; lower it, or on a CPU set "
+                    f"JAX_NUM_CPU_DEVICES={count} before JAX starts"
+                )
+            placement = Placement(tuple(found[:count]), one_run=True)
         if self._compiled_programs is None or self._compiled_programs.placement != placement:
             self._compiled_programs = CompiledPrograms(self._training, placement)
         return CompiledDriver(self._compiled_programs, *_agents_and_seeds(configs), started), placement

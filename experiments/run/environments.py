@@ -14,7 +14,15 @@ from ...envs.compiled.on_host import CompiledOnHost
 from ...envs.compiled.pure import CompiledEnv
 from ...envs.host.envpool_ids import PoolFactory
 from ...envs.host.reward_clipping import ClippedRewards
-from ...envs.make import EnvFactory, clips_rewards, factory_for_id, make_envs, users_constructor, with_stacked_frames
+from ...envs.make import (
+    EnvFactory,
+    clips_rewards,
+    factory_for_id,
+    make_envs,
+    users_constructor,
+    with_randomization,
+    with_stacked_frames,
+)
 from ...envs.monitoring.log_use import NO_LOGS, SAVED_POLICY, LogUse, with_log_use
 from ...envs.spaces.base import Spaces
 from ...utils.errors import InputError
@@ -37,13 +45,18 @@ class _Source(NamedTuple):
             env_fn = import_reference(config.env_fn)
         if env_fn is not None:
             _require_factory(env_fn, kwargs := _taken_by(env_fn, config.env_kwargs, inherited))
-            return cls(with_stacked_frames(functools.partial(env_fn, **kwargs), config.env_frame_stack), env_fn)
+            return cls(_wrapped(functools.partial(env_fn, **kwargs), config), env_fn)
         if not config.env:
             return None
         constructor, is_users = users_constructor(config.env, config.env_backend)
         kwargs = _taken_by(constructor, config.env_kwargs, inherited) if inherited else config.env_kwargs
         factory = factory_for_id(config.env, config.env_backend, kwargs, config.max_episode_steps)
-        return cls(with_stacked_frames(factory, config.env_frame_stack), constructor if is_users else None)
+        return cls(_wrapped(factory, config), constructor if is_users else None)
+
+
+def _wrapped(factory: EnvFactory, config: RunSettings) -> EnvFactory:
+    name = config.env.rpartition(":")[2] * (config.env_backend == "playground")
+    return with_randomization(with_stacked_frames(factory, config.env_frame_stack), config.domain_randomization, name)
 
 
 class ConfiguredEnvs:
@@ -154,7 +167,13 @@ def _for_evaluation(config: RunSettings) -> tuple[RunSettings, set[str]]:
             raise InputError(f"both eval_env={config.eval_env} and eval_env_fn={config.eval_env_fn} are set; keep one")
         names = {"env": config.eval_env, "env_fn": config.eval_env_fn}
     settings = dataclasses.replace(
-        config, **names, env_kwargs=kwargs, eval_env="", eval_env_fn=None, eval_env_kwargs=None
+        config,
+        **names,
+        env_kwargs=kwargs,
+        eval_env="",
+        eval_env_fn=None,
+        eval_env_kwargs=None,
+        domain_randomization=False,
     )
     return settings, kwargs.keys() - (own or {}).keys() if names else set()
 

@@ -12,12 +12,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import lazy_loader
-
 from ...trainers.drivers.protocol import OFFLINE_UPDATE
 from ...utils.io.files import append_whole, writing
-
-tensorboardX = lazy_loader.load("tensorboardX")
 
 _encode = json.JSONEncoder(allow_nan=False).encode
 _SECONDS_BETWEEN_ROWS = 0.5
@@ -71,7 +67,9 @@ def on_its_axis(step: int, row: Mapping[str, Any]) -> tuple[int, dict[str, float
 
 
 def _event(step: int, **content: Any) -> Any:
-    return tensorboardX.proto.event_pb2.Event(wall_time=time.time(), step=step, **content)
+    from tensorboardX.proto.event_pb2 import Event  # slow to import
+
+    return Event(wall_time=time.time(), step=step, **content)
 
 
 @functools.lru_cache(maxsize=256)
@@ -83,9 +81,10 @@ def _blank_event(thread: int, *names: str) -> tuple[Any, list[Any]]:
 
 def _record(event: Any) -> bytes:
     """tensorboardX's own writers could leave half of one on a full disk, and sync whenever they flush."""
-    content, checksum = event.SerializeToString(), tensorboardX.record_writer.masked_crc32c
-    size = struct.pack("<Q", len(content))
-    return struct.pack(f"<8sI{len(content)}sI", size, checksum(size), content, checksum(content))
+    from tensorboardX.record_writer import masked_crc32c
+
+    size = struct.pack("<Q", len(content := event.SerializeToString()))
+    return struct.pack(f"<8sI{len(content)}sI", size, masked_crc32c(size), content, masked_crc32c(content))
 
 
 def read_rows(path: Path) -> Iterator[dict[str, Any]]:

@@ -169,6 +169,7 @@ class Sweeper:
                 raise InputError(
                     f"{member.name}: actors={actors} is not allowed in a sweep; set actors=0, or train alone"
                 )
+            member.config.refuse_unused("in a sweep, which spreads its members over the devices", "devices")
             if self._on_ray and member.config.device == "gpu" and not self._limits.gpus:
                 raise InputError(f"{member.name}: device=gpu needs a GPU for each job on Ray; add gpus=1")
             if member.program not in self._programs:

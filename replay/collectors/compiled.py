@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from ...envs.compiled.pure import CompiledEnv
 from ...utils.arrays import Array
 from ...utils.pytrees import tree_bytes, tree_where
+from ...utils.sharding import split_rows
 from ...utils.trees import Tree
 from ..device_buffer import Transitions
 from ..storage.arrays import require_memory
@@ -19,8 +20,9 @@ Act = Callable[[Tree, Array, Tree], tuple[Array, Tree]]
 
 DrawNoise = Callable[[Array, tuple[int, ...]], Array]
 
-# A block's resets are made ahead of it in one call, which is far cheaper than one a step, if they fit in this.
+# A block's cheap resets are made ahead of it in one call, which is far quicker than one a step, if they fit in this.
 _RESETS_AHEAD_BYTES = 4 << 20
+_RESET_GROUPS = 32  # costly resets are made for this share of the environments at a time
 
 
 class Lanes(NamedTuple):
@@ -102,7 +104,7 @@ class CompiledCollector:
         shape = length, self.num_envs
         following, keys = _draw_keys(key, self.keys_for(length) - 1)
         resets, step_keys = keys.reshape(2, *shape, 2)
-        if self.env.state_bytes * blocks * length * self.num_envs <= _RESETS_AHEAD_BYTES:
+        if self.env.resets_cheaply and self.env.state_bytes * blocks * length * self.num_envs <= _RESETS_AHEAD_BYTES:
             resets = jax.vmap(jax.vmap(self.env.reset))(resets)
         return following, Drawn(self._draw_noise(key, shape), step_keys, resets)
 
@@ -115,7 +117,7 @@ class CompiledCollector:
         env, shape, ahead = self.env, drawn.step_keys.shape[:2], isinstance(drawn.resets, tuple)
 
         def one_step(carry: tuple[Lanes, Array], drawn: Drawn) -> tuple[Tree, Tree]:
-            (lanes, wanted), (noise, step_keys, reset) = carry, drawn
+            lanes, wanted, (noise, step_keys, reset) = split_rows(carry[0]), carry[1], split_rows(drawn)
             actions, memory = act(lanes.observations, noise, lanes.memory)
             outcome = jax.vmap(env.step)(step_keys, lanes.state, actions, lanes.lengths)
             ended = outcome.terminated | outcome.truncated
@@ -125,7 +127,10 @@ class CompiledCollector:
                 state, observations = reset if ahead else jax.vmap(env.reset)(reset)
                 return tree_where(ended, Lanes.starting(state, observations, memory), after)
 
-            following = restarted() if ahead else jax.lax.cond(ended.any(), restarted, lambda: after)
+            if env.resets_cheaply:
+                following = restarted() if ahead else jax.lax.cond(ended.any(), restarted, lambda: after)
+            else:
+                following = self._restart_only(ended, after, reset)
             real = None
             if wanted is not None:
                 real = jnp.full(self.num_envs, wanted > 0)
@@ -149,6 +154,17 @@ class CompiledCollector:
             sums["length"],
         )
         return lanes, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), steps._replace(mask=mask)), step_stats
+
+    def _restart_only(self, ended: Array, lanes: Lanes, keys: Array) -> Lanes:
+        """Those that have `ended [N]`, each from its own one of `keys [N, 2]`, in as few groups as hold them."""
+
+        def restart_some(carry: tuple[Array, Lanes]) -> tuple[Array, Lanes]:
+            (some,) = jnp.nonzero(carry[0], size=-(-self.num_envs // _RESET_GROUPS), fill_value=self.num_envs)
+            memory = jax.tree.map(lambda leaf: leaf[: len(some)], lanes.memory)
+            fresh = Lanes.starting(*jax.vmap(self.env.reset)(keys.take(some, axis=0, mode="clip")), memory)
+            return jax.tree.map(lambda old, new: old.at[some].set(new, mode="drop"), carry, (False, fresh))
+
+        return jax.lax.while_loop(lambda carry: carry[0].any(), restart_some, (ended, lanes))[1]
 
     def blank_stats(self, *shape: int) -> StepStats:
         zero, nothing = jnp.zeros(shape, jnp.int32), jnp.zeros(shape, jnp.float32)

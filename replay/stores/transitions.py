@@ -15,6 +15,7 @@ from ...utils.hashing import mix
 from ...utils.metric_sums import MetricSums
 from ...utils.pytrees import tree_bytes, tree_where
 from ...utils.seeding import Stream, stream_generator
+from ...utils.sharding import split_rows
 from ...utils.trees import Tree, tree_copy, tree_take
 from .. import device_transitions
 from ..batch import PathBatch, example_step
@@ -374,7 +375,7 @@ class CompiledTransitions(CompiledStore):
         def one_step(before: Tree, given: tuple[Array, Array]) -> tuple[Tree, None]:
             (learner, sums, ring), (key, new_steps) = before, given
             batch, rows = self._sample(turn, progress.fraction, ring, key)
-            after, row, errors = turn.update(config, learner, batch, progress._replace(new_steps=new_steps))
+            after, row, errors = turn.update(config, learner, split_rows(batch), progress._replace(new_steps=new_steps))
             if replay.prioritized:
                 alpha = replay.sampling(config, progress.fraction).alpha
                 ring = device_transitions.update_priorities(ring, rows, errors[: len(rows)], alpha, learning)

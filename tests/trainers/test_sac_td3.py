@@ -185,13 +185,6 @@ def test_the_critics_have_an_encoder_of_their_own_only_for_images():
         assert (len(found["encoder"]), found["hidden"][1][0]["kernel"].shape) == (layers, (width + 2, 4))
 
 
-@pytest.mark.parametrize(("weight", "bias"), [(0, 20), (1, 20 - 0.1 * 2 * 17.5)])
-def test_a_saturated_actor_comes_back(weight, bias):
-    config = td3.Td3Config(**LINEAR, actor_period=1, saturation_weight=weight)
-    algorithm, state = prepared(config, actor=np.float32([20, 0]), critics=critics(0, 0, slopes=(-1, -1)))
-    assert algorithm.update(config, state, batch_of(), Progress(1)).state.actor[0] == pytest.approx(bias)
-
-
 def test_without_pessimism_a_target_takes_the_critics_mean():
     config = td3.Td3Config(**LINEAR, pessimistic=False)
     algorithm, state = prepared(config, critics=critics(0, 0), target_critics=critics(2, 3))

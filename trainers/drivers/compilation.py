@@ -69,10 +69,14 @@ def use_cores_as_devices() -> None:
 
     Small matrix products gain nothing from threads, so runs that each have a core go faster.
     """
-    chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")
-    if owns_process() and not chosen:
+    if owns_process():
+        ask_for_cpu_devices(usable_cores())
+
+
+def ask_for_cpu_devices(count: int) -> None:
+    if not (jax.config.values["jax_num_cpu_devices"] > 0 or "device_count" in os.environ.get("XLA_FLAGS", "")):
         with contextlib.suppress(RuntimeError):
-            jax.config.update("jax_num_cpu_devices", usable_cores())
+            jax.config.update("jax_num_cpu_devices", count)
 
 
 def acts_with_numpy(device: Any, policy: Policy) -> bool:

@@ -14,7 +14,7 @@ from ...utils.io.files import DamagedFile, Format
 from ...utils.trees import Tree
 from ..policies.policy import seen_space
 
-CHECKPOINT_FORMAT = Format("pathrl checkpoint", 3, unsealed=(rb'{"__metadata__":{"pathrl":"{\"format\"',))  # version 1
+CHECKPOINT_FORMAT = Format("pathrl checkpoint", 4, unsealed=(rb'{"__metadata__":{"pathrl":"{\"format\"',))  # version 1
 RUN_FORMAT = Format("pathrl run", 4)
 """The version of a run's directory as a whole, stamped in its config.json."""
 
@@ -54,6 +54,7 @@ NEW_DEFAULTS = [
     NewDefault(4, "env_workers", 0, "auto"),
     NewDefault(4, "agent.frame_stack", 1, None),
     NewDefault(4, "agent.frame_stack", 4, None),  # dqn_pong, and Atari in the Zoo
+    NewDefault(4, "agent.actor_keys", [], None),
 ]
 
 
@@ -75,13 +76,13 @@ def failures_are_unmarked(stored: dict[str, Any]) -> bool:
 
 def migrated_config(values: dict[str, Any]) -> dict[str, Any]:
     """A run's config.json, with each newer setting at the value that gives the behaviour it had."""
-    version, steps = values["format_version"], {1: _config_to_2, 2: _config_to_3}
+    version, steps = values["format_version"], {1: _config_to_2, 2: _config_to_3, 3: _config_to_4}
     return {FIRST_VERSION: version} | _migrated(copy.deepcopy(values), version, steps) | RUN_FORMAT.stamp
 
 
 def migrated_checkpoint(content: dict[str, Any], version: int) -> dict[str, Any]:
     """`content` may be only some of a checkpoint's keys."""
-    return _migrated(content, version, {1: _checkpoint_to_2, 2: _checkpoint_to_3})
+    return _migrated(content, version, {1: _checkpoint_to_2, 2: _checkpoint_to_3, 3: _checkpoint_to_4})
 
 
 def with_best(latest: dict[str, Any], load_best: Callable[[], dict[str, Any] | None]) -> dict[str, Any]:
@@ -123,6 +124,13 @@ def _config_to_3(values: dict[str, Any]) -> None:
             agent["critic_hidden_sizes"] = None
 
 
+def _config_to_4(values: dict[str, Any]) -> None:
+    if isinstance(agent := values.get("agent"), dict) and "normalize_observations" in agent:
+        agent["actor_keys"] = []
+        if agent.get("saturation_weight") == 0:
+            del agent["saturation_weight"]
+
+
 def _normalizers_of_1(normalizes: bool, clip: float | None) -> dict[str, Any]:
     return {"min_std": 0.01, "observation_clip": clip, "clip_raw_observations": not normalizes and clip is not None}
 
@@ -155,6 +163,17 @@ def _checkpoint_to_3(content: dict[str, Any]) -> None:
     if "model" in content:
         content["model"]["settings"] |= {"action_masks": False, "clip_rewards": False}
         content["model"]["settings"]["force_mlp"] |= flattens
+
+
+def _checkpoint_to_4(content: dict[str, Any]) -> None:
+    for policy in _policies(content):
+        policy["inputs"]["keys"] = None
+    if "compiled" in content:
+        content["devices"] = 1
+    if "trainer" in content:
+        content["trainer"].setdefault("defaults", {})["actor_keys"] = ()
+    if "model" in content:
+        content["model"]["settings"]["actor_keys"] = ()
 
 
 def _has_nested_image(spaces: Tree) -> bool:

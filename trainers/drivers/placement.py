@@ -9,23 +9,32 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from ...utils.arrays import Array
+from ...utils.sharding import splitting
 from ...utils.trees import Tree
 
 _RUNS, _DEVICES = "runs", "devices"
 
 
 class Placement(NamedTuple):
-    """`width` runs on each of `devices`. A run's bits depend on the width, but not on the number of devices."""
+    """`width` runs on each of `devices`. A run's bits depend on the width, but not on the number of devices.
+
+    Or with `one_run`, all the devices hold the state of one, and share out the rows that `split_rows` marks.
+    """
 
     devices: tuple[Any, ...]
     width: int = 1
+    one_run: bool = False
 
     @property
     def size(self) -> int:
-        return len(self.devices) * self.width
+        return 1 if self.one_run else len(self.devices) * self.width
 
     @property
     def sharding(self) -> Any:
+        return self._everywhere if self.one_run else self._by_rows
+
+    @property
+    def _by_rows(self) -> Any:
         if len(self.devices) == 1:
             return SingleDeviceSharding(self.devices[0])
         return NamedSharding(Mesh(np.array(self.devices), (_DEVICES,)), PartitionSpec(_DEVICES))
@@ -42,6 +51,9 @@ class Placement(NamedTuple):
         def spread_out(*own: Tree, **shared: Tree) -> Tree:
             if len(self.devices) == 1:
                 return on_device(own, shared)
+            if self.one_run:
+                with splitting(self._by_rows):
+                    return jax.lax.with_sharding_constraint(on_device(own, shared), self._everywhere)
             # Each device runs its own loops, and never waits for another.
             mesh, spec = self.sharding.mesh, self.sharding.spec
             specs = {"in_specs": (spec, PartitionSpec()), "out_specs": spec}
@@ -72,7 +84,7 @@ class Placement(NamedTuple):
 
     @property
     def _everywhere(self) -> Any:
-        return self.sharding if len(self.devices) == 1 else NamedSharding(self.sharding.mesh, PartitionSpec())
+        return self._by_rows if len(self.devices) == 1 else NamedSharding(self._by_rows.mesh, PartitionSpec())
 
     def share(self, tree: Tree) -> Tree:
         """One copy on each device."""

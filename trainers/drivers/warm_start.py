@@ -37,7 +37,9 @@ def started_from(
     keys = ["memory_size"] + ["hidden_sizes", "activation", "layer_norm"] * (theirs.images not in ("cnn", "own"))
     needed = {key: getattr(theirs, key) for key in keys if getattr(theirs, key) != getattr(ours, key)}
     inferred = pixel_scales(ours.features.space, infer=True)
-    if theirs.features.scales != ours.features.scales:
+    if theirs.keys != ours.keys:
+        needed["actor_keys"] = theirs.keys or tuple(theirs.features.space)
+    elif theirs.features.scales != ours.features.scales:
         needed["infer_images"] = theirs.features.scales == inferred
     elif theirs.convolves != ours.convolves:
         needed["force_mlp"] = not theirs.convolves

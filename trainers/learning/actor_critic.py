@@ -11,7 +11,6 @@ from ...replay.batch import PathBatch
 from ...utils.arrays import Array
 from ...utils.errors import InputError
 from ...utils.masked import masked_variance
-from ...utils.pytrees import tree_where
 from ...utils.returns import td_lambda_returns
 from ...utils.settings import setting
 from ...utils.trees import Tree
@@ -20,14 +19,15 @@ from ..policies.features import Scaling
 from ..policies.gru import Recall, replay_paths
 from ..policies.networks import Body, Inputs, dense
 from ..policies.policy import PolicyParams
+from .asymmetry import CriticKeysConfig, Views, part_for
 from .extra_loss import Activations
 from .minibatches import Samples, find_samples, flatten_steps, fold_chunks, gather, map_samples
-from .normalizers import Normalizer, NormalizingConfig, ObservationNormalizer
+from .normalizers import Normalizer
 from .optimizer import Metrics
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ActorCriticConfig(NormalizingConfig):
+class ActorCriticConfig(CriticKeysConfig):
     critic_hidden_sizes: tuple[int, ...] | None = setting(None, "The critic's own `hidden_sizes`.", least=1, most=2**14)
     entropy_bonus: float = setting(0.0, "Weight of the policy's entropy.", traced=True, least=0)
     actor_init_output_scale: float = setting(0.01, "The actor's output weights start within this of 0.", least=0)
@@ -95,23 +95,25 @@ class ActorCritic:
         self.policy = config.make_policy(spaces, config.actor_init_output_scale, memory_size=config.memory_size)
         assert isinstance(self.policy.distribution, Likelihood)
         self.distribution = self.policy.distribution
-        self._body = self._critic_body = body = self.policy.body
+        self._views = views = Views(config, self.policy, shared)
+        self._body = body = self.policy.body
+        self._critic_body, self.normalizer = views.critic.body, views.normalizer
         if shared or self.policy.images in ("cnn", "own"):
             config.refuse_unused("with agent.share_network, the CNN or agent.network", "critic_hidden_sizes")
         if config.critic_hidden_sizes is not None:
-            self._critic_body = dataclasses.replace(self.policy, hidden_sizes=config.critic_hidden_sizes).body
+            self._critic_body = dataclasses.replace(views.critic, hidden_sizes=config.critic_hidden_sizes).body
         self._critic = (Body([], body.activation, body.head_shape(1)[0]) if shared else self._critic_body).network(1)
-        self.chunk = 32 if self.policy.convolves else 512  # samples to evaluate at a time
+        self.chunk = 32 if views.actor.convolves or views.critic.convolves else 512  # samples to evaluate at a time
         self.window = config.memory_window if config.memory_size else 1  # consecutive samples in a minibatch
         self._shared, self._learn_std = shared, config.learn_std
-        self.normalizer = ObservationNormalizer(config, self.policy)
 
     def init_params(self, actor_key: Array, critic_key: Array, action_std: Array) -> Tree:
         actor = {"network": self.policy.network.init(actor_key), "log_std": self.distribution.init_log_std(action_std)}
         return {"actor": actor, "critic": self._critic.init(critic_key)}
 
     def policy_params(self, params: Tree, normalizer: Normalizer) -> PolicyParams:
-        return PolicyParams(params["actor"]["network"], params["actor"]["log_std"], self.normalizer.scaling(normalizer))
+        scaling = part_for("actor", self.normalizer.scaling(normalizer))
+        return PolicyParams(params["actor"]["network"], params["actor"]["log_std"], scaling)
 
     def with_policy(self, state: Any, given: PolicyParams) -> Any:
         """`state`, whose `params` and `normalizer` now act as `given` does. Noise that is not learned stays as set."""
@@ -127,19 +129,19 @@ class ActorCritic:
     def inputs(self, scaling: Scaling | None, observations: Tree, window: int = 1) -> Any:
         """For the four methods below. `Recalled` observations lie end to end in windows of `window` steps."""
         if not isinstance(observations, Recalled):
-            return self.policy.inputs(scaling, observations)
+            return self._views.each("inputs", scaling, observations)
         recall = Recall(observations.memory, observations.first, window)
-        return self.policy.inputs(scaling, observations.observations, recall)
+        return self._views.each("inputs", scaling, observations.observations, recall)
 
     def outputs(self, actor: Tree, inputs: Any) -> Array:
         """Logits or means `[N, size]`."""
-        return self.policy.network.apply(actor["network"], _with_memory_of("actor", inputs))
+        return self.policy.network.apply(actor["network"], _inputs_of("actor", inputs))
 
     def values(self, params: Tree, inputs: Any) -> Array:
         """`[N]`, in the critic's own units."""
         if self._shared:
             return self.outputs_and_values(params, inputs)[1]
-        return self._critic.apply(params["critic"], _with_memory_of("critic", inputs))[:, 0]
+        return self._critic.apply(params["critic"], _inputs_of("critic", inputs))[:, 0]
 
     def outputs_and_values(self, params: Tree, inputs: Any) -> tuple[Array, Array]:
         found = self.activations(params, inputs)
@@ -147,10 +149,10 @@ class ActorCritic:
 
     def activations(self, params: Tree, inputs: Any) -> Activations:
         actor, critic = params["actor"]["network"], params["critic"]
-        hidden = self._body.hidden(actor, _with_memory_of("actor", inputs))
-        outputs = self.policy.head(actor, hidden, inputs)
-        own = hidden if self._shared else self._critic_body.hidden(critic, _with_memory_of("critic", inputs))
-        return Activations(Inputs.of(inputs).values, hidden, outputs, own, dense(critic[-1], own)[:, 0])
+        hidden = self._body.hidden(actor, seen := _inputs_of("actor", inputs))
+        outputs = self.policy.head(actor, hidden, seen)
+        own = hidden if self._shared else self._critic_body.hidden(critic, _inputs_of("critic", inputs))
+        return Activations(Inputs.of(seen).values, hidden, outputs, own, dense(critic[-1], own)[:, 0])
 
     def with_extra_loss(
         self, config: ActorCriticConfig, scaling: Scaling | None, params: Tree, data: Any, loss: tuple[Array, Metrics]
@@ -185,8 +187,8 @@ class ActorCritic:
             body = self._body if name == "actor" else self._critic_body
             layers = params["actor"]["network"] if name == "actor" else params["critic"]
 
-            def embed(observations: Tree, body: Body = body, layers: Tree = layers) -> Array:
-                return body.embed(layers, self.policy.values(scaling, observations))
+            def embed(observations: Tree, body: Body = body, layers: Tree = layers, name: str = name) -> Array:
+                return body.embed(layers, part_for(name, self._views.each("values", scaling, observations)))
 
             start = starts[name] if starts else jnp.asarray(self.policy.blank_memory(len(ends)))
             memory = replay_paths(layers[-2], embed, batch.observations, first, batch.mask, start)
@@ -213,7 +215,7 @@ class ActorCritic:
 
         updated = fold_chunks(add, normalizer, samples, 1024, first=jnp.maximum(samples.count - new_steps, 0))
         updated = self.normalizer.unless_frozen(normalizer, updated)
-        return self.normalizer.scaling(tree_where(normalizer.moments.count == 0, updated, normalizer)), updated
+        return self.normalizer.first_scaling(normalizer, updated), updated
 
     def value_targets(
         self,
@@ -251,7 +253,8 @@ class ActorCritic:
         return returns.reshape(-1), values
 
 
-def _with_memory_of(network: str, inputs: Any) -> Any:
+def _inputs_of(network: str, inputs: Any) -> Any:
+    inputs = part_for(network, inputs)
     if (recall := Inputs.of(inputs).recall) is None:
         return inputs
     return inputs._replace(recall=recall._replace(memory=recall.memory[network]))

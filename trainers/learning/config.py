@@ -63,9 +63,9 @@ class NetworkConfig(AgentConfig):
         if self.extra_loss is None:
             self.refuse_unused("without agent.extra_loss", "extra_loss_weight")
 
-    def image_settings(self, spaces: Spaces) -> dict[str, Any]:
+    def image_settings(self, spaces: Spaces, keys: tuple[str, ...] | None = None) -> dict[str, Any]:
         """The keywords of `Policy` that say how it sees images."""
-        space = seen_space(spaces)
+        space = seen_space(spaces, keys)
         images = "own" if self.network else choose_images(space, self.force_mlp, self.infer_images)
         return {"images": images, "pixel_scales": pixel_scales(space, self.infer_images)}
 

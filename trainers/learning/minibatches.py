@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from ...utils.arrays import Array, on_accelerator
 from ...utils.hashing import mix
+from ...utils.sharding import split_rows
 from ...utils.trees import Tree
 
 Carry = TypeVar("Carry")
@@ -63,7 +64,7 @@ def map_samples(function: Callable[[Tree], Tree], steps: Tree, samples: Samples,
 
     def fill(results: Tree, positions: Array, real: Array) -> Tree:
         places = jnp.where(real, positions, size)
-        values = function(gather(steps, positions))
+        values = function(split_rows(gather(steps, positions)))
         return jax.tree.map(lambda old, new: old.at[places].set(new, mode="drop"), results, values)
 
     blank = jax.tree.map(lambda leaf: jnp.zeros(size, leaf.dtype), jax.eval_shape(function, steps))

@@ -11,9 +11,11 @@ from ...envs.spaces.arrays import space_leaves
 from ...envs.spaces.base import Spaces
 from ...utils.arrays import Array, namespace
 from ...utils.normalizers import Moments, init_moments, update_moments
+from ...utils.pytrees import tree_where
 from ...utils.settings import setting
 from ...utils.trees import Tree
 from ..policies.features import Scaling
+from ..policies.keys import actor_keys
 from ..policies.policy import Policy
 from .config import MAX_COUNT, NetworkConfig
 
@@ -35,10 +37,15 @@ class NormalizingConfig(NetworkConfig):
     clip_raw_observations: bool = setting(False, "Clip them even without `normalize_observations`.")
     min_std: float | None = setting(None, "A floor on their std, in the observations' own units.", above=0)
     normalize_returns: bool = setting(True, "Learn values in units that the rewards themselves set.")
+    actor_keys: tuple[str, ...] | None = setting(
+        None,
+        "The keys of a Dict observation that the policy sees; by default all but a privileged one, and () for all.",
+    )
 
     def make_policy(self, spaces: Spaces, output_scale: float | None, **others: Any) -> Policy:
         """With these settings' network. `others` are further keywords of `Policy`."""
-        others |= self.image_settings(spaces) | {"own_network": self.network, "layer_norm": self.layer_norm}
+        keys = others.setdefault("keys", actor_keys(spaces, self.actor_keys))
+        others |= self.image_settings(spaces, keys) | {"own_network": self.network, "layer_norm": self.layer_norm}
         if others["images"] in ("cnn", "own"):
             # ReLU and tanh pass, as each is some config's default.
             names = "layer_norm", *["activation"] * (self.activation not in ("relu", "tanh"))
@@ -46,9 +53,9 @@ class NormalizingConfig(NetworkConfig):
         clip = self.observation_clip if self.normalize_observations or self.clip_raw_observations else None
         return Policy(spaces, self.hidden_sizes, self.activation, output_scale, clip, **others)
 
-    def image_settings(self, spaces: Spaces) -> dict[str, Any]:
+    def image_settings(self, spaces: Spaces, keys: tuple[str, ...] | None = None) -> dict[str, Any]:
         """An image that no CNN takes is standardised like any other numbers."""
-        settings = super().image_settings(spaces)
+        settings = super().image_settings(spaces, keys)
         return settings | ({"images": "raw"} if self.normalize_observations and settings["images"] == "scaled" else {})
 
 
@@ -95,6 +102,10 @@ class ObservationNormalizer:
         else:
             std = xp.maximum(moments.std, np.float32(self._min_std))
         return Scaling(xp.where(raw, 0, mean)[None], xp.where(raw, 1, std)[None])
+
+    def first_scaling(self, before: Normalizer, after: Normalizer) -> Scaling | None:
+        """That of `before`, unless it had seen nothing."""
+        return self.scaling(tree_where(before.moments.count == 0, after, before))
 
     def add(self, normalizer: Normalizer, observations: Tree, real: Array) -> Normalizer:
         """With those of `observations [N, ...]` that are `real [N]`."""

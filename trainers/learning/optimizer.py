@@ -12,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 from ...utils.arrays import Array
 from ...utils.references import Reference
+from ...utils.sharding import split_rows
 from ...utils.trees import Tree
 from .minibatches import Samples, ceil_divide, gather, minibatch_windows
 
@@ -152,7 +153,7 @@ def descend(
 
         def run_step(index: Array, carry: Tree) -> Tree:
             flat_params, state, totals = carry
-            flat_params, state, metrics = step(flat_params, state, gather(data, positions[index]))
+            flat_params, state, metrics = step(flat_params, state, split_rows(gather(data, positions[index])))
             return flat_params, state, totals + jnp.stack([metrics[name] for name in names])
 
         return jax.lax.fori_loop(0, jnp.minimum(steps - block * block_size, block_size), run_step, carry)

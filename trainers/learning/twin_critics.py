@@ -24,9 +24,10 @@ from ..algorithm import Algorithm, Progress, Update
 from ..policies.features import Scaling
 from ..policies.networks import Activation, Body, dense
 from ..policies.policy import Policy, PolicyParams
+from .asymmetry import CriticKeysConfig, Views, part_for
 from .critic_heads import BinnedHead, ScalarHead, Targets
 from .extra_loss import Activations
-from .normalizers import Normalizer, ObservationNormalizer, in_units_of, init_reward_moments
+from .normalizers import Normalizer, in_units_of, init_reward_moments
 from .optimizer import Metrics, Optimizer
 from .q_learning import (
     STEPS_BETWEEN_STATISTICS,
@@ -46,7 +47,7 @@ Judge: TypeAlias = Callable[[Array], list[Array]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TwinCriticsConfig(ReplayConfig):
+class TwinCriticsConfig(ReplayConfig, CriticKeysConfig):
     learning_rate: float = ReplayConfig.with_default("learning_rate", 2e-3)
     activation: Activation = ReplayConfig.with_default("activation", "relu")
     batch_size: int = ReplayConfig.with_default("batch_size", 128)
@@ -140,7 +141,7 @@ class Critics:
 
     def hidden(self, critics: Tree, inputs: Tree, actions: Array) -> list[Array]:
         """Choices go in one-hot."""
-        parts = [self._encoder.embed(critics["encoder"], inputs)]
+        parts = [self._encoder.embed(critics["encoder"], part_for("critic", inputs))]
         if actions is not None:
             columns = actions.reshape(len(actions), -1)
             parts += [
@@ -162,8 +163,9 @@ class TwinCritics:
     def __init__(self, config: TwinCriticsConfig, spaces: Spaces, greedy: bool = False, squashed: bool = True) -> None:
         self.policy = policy = config.make_policy(spaces, _OUTPUT_SCALE, squashed=squashed, greedy=greedy)
         self.distribution: Any = policy.distribution
-        self.normalizer = ObservationNormalizer(config, policy)
-        self._critics = Critics(config, policy, 2, sum(spaces.coding.counts) + spaces.coding.numbers)
+        self.views = views = Views(config, policy)
+        self.normalizer = views.normalizer
+        self._critics = Critics(config, views.critic, 2, sum(spaces.coding.counts) + spaces.coding.numbers)
         self.actor, self.critics = FlatLayout(self._init_actor), self._critics.layout
         self.judged = self._critics.outputs
 
@@ -210,10 +212,10 @@ class TwinCritics:
         )
 
     def policy_params(self, state: TwinState) -> PolicyParams:
-        actor = self.actor.tree(state.actor)
+        actor, scaling = self.actor.tree(state.actor), part_for("actor", state.scaling)
         if not self.policy.squashed:
-            return PolicyParams(actor["network"], actor.get("log_std"), state.scaling)
-        return PolicyParams(actor["network"], getattr(state.own, "log_std", None), state.scaling, state.warming_up)
+            return PolicyParams(actor["network"], actor.get("log_std"), scaling)
+        return PolicyParams(actor["network"], getattr(state.own, "log_std", None), scaling, state.warming_up)
 
     def with_policy(self, state: TwinState, given: PolicyParams) -> TwinState:
         """`state`, which acts as `given` does from the first step on."""
@@ -226,7 +228,7 @@ class TwinCritics:
 
     def outputs(self, actor: Array, inputs: Tree) -> Array:
         """`[B, size]`, of a flat actor."""
-        return self.policy.network.apply(self.actor.tree(actor)["network"], inputs)
+        return self.policy.network.apply(self.actor.tree(actor)["network"], part_for("actor", inputs))
 
     def values(self, config: TwinCriticsConfig, critics: Array, inputs: Tree, actions: Array) -> list[Array]:
         """Each flat critic's, `[B]`."""
@@ -239,7 +241,9 @@ class TwinCritics:
         after = with_statistics(self.normalizer, state, batch, state.clock, progress.new_steps)
         units = RewardUnits.between(state, after)
         batch = batch._replace(rewards=in_units_of(units.scale, batch.rewards))
-        now, later = (self.policy.values(after.scaling, x) for x in (batch.observations, batch.next_observations))
+        now, later = (
+            self.views.each("values", after.scaling, x) for x in (batch.observations, batch.next_observations)
+        )
         key, noise = next_noise(state.key, (2, len(batch.rewards), self.policy.spaces.coding.numbers))
         clock = jnp.int32((state.clock + progress.new_steps) % STEPS_BETWEEN_STATISTICS)
         after = after._replace(key=key, clock=clock, warming_up=jnp.float32(0))
@@ -279,7 +283,7 @@ class TwinCritics:
         judge = functools.partial(self.values, config, state.critics, lesson.inputs)
 
         def loss(actor: Tree, _: None) -> tuple[Array, Metrics]:
-            outputs = self.policy.network.apply(actor["network"], lesson.inputs)
+            outputs = self.policy.network.apply(actor["network"], part_for("actor", lesson.inputs))
             value, metrics = objective(outputs, actor.get("log_std"), judge)
             return self._with_extra_loss(lesson, actor, critics, (value, metrics | {"loss/actor": value}))
 
@@ -314,9 +318,9 @@ class TwinCritics:
             return loss
 
         def features_of(observations: Tree) -> Activations:
-            inputs = self.policy.values(lesson.scaling, observations)
+            inputs = self.views.each("values", lesson.scaling, observations)
             layers, own = actor["network"], self._critics.hidden(critics, inputs, batch.actions)[0]
-            hidden = self.policy.body.hidden(layers, inputs)
+            hidden = self.policy.body.hidden(layers, inputs := part_for("actor", inputs))
             values = config.head().values(dense(critics["outputs"][0], own))
             return Activations(inputs, hidden, dense(layers[-1], hidden), own, values)
 

@@ -22,7 +22,8 @@ __all__ = ["SAC", "TD3"]
 
 _SHARED_FIELDS = {
     **{name: name for name in ("learning_rate", "buffer_size", "multi_step", "gamma", "tau", "actor_period")},
-    **{name: name for name in ("prioritized", "hindsight", "force_mlp", "warmup_steps", "batch_size", "network")},
+    **{name: name for name in ("prioritized", "hindsight", "warmup_steps", "batch_size")},
+    **{name: name for name in ("force_mlp", "actor_keys", "network")},
     "reg_coef": "l2_weight",
     "mlp_units": "hidden_sizes",
     "critic_units": "critic_hidden_sizes",
@@ -123,6 +124,7 @@ class SAC(_TwinModel):
         prioritized: draw transitions by the size of their last error.
         hindsight: relabel samples with goals that their episodes achieved.
         force_mlp: flatten images, in place of the CNN.
+        actor_keys: the keys of a Dict observation that the policy sees; by default all but a privileged one.
         mlp_units, critic_units: the widths of the actor's hidden layers, and of each critic's.
         n_steps, n_gradsteps: see above.
         warmup_steps: actions are uniform, and nothing is learned, until the buffer holds this many steps.
@@ -169,6 +171,7 @@ class SAC(_TwinModel):
         alpha: float = SacConfig.alpha,
         learn_alpha: bool = True,
         entropy_per_action: float = SacConfig.entropy_per_action,
+        actor_keys: Sequence[str] | None = None,
     ) -> None:
         super().__init__(locals())
 
@@ -181,7 +184,7 @@ class TD3(_TwinModel):
 
     Args:
         env, learning_rate, buffer_size, multi_step, gamma, tau, actor_period, reg_coef: as for `SAC`.
-        prioritized, hindsight, force_mlp, mlp_units, critic_units, n_steps, n_gradsteps: as for `SAC`.
+        prioritized, hindsight, force_mlp, actor_keys, mlp_units, critic_units, n_steps, n_gradsteps: as for `SAC`.
         warmup_steps, batch_size, seed, network: as for `SAC`.
         action_std: the noise that explores, in units where the bounds are -1 and 1.
         target_noise: the noise on the action that the target critics value.
@@ -223,6 +226,7 @@ class TD3(_TwinModel):
         action_std: float = Td3Config.action_std,
         target_noise: float = Td3Config.target_noise,
         target_noise_clip: float = Td3Config.target_noise_clip,
+        actor_keys: Sequence[str] | None = None,
     ) -> None:
         super().__init__(locals())
 

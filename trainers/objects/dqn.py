@@ -84,6 +84,7 @@ class DQN(Model):
         prio_beta: the importance weights' exponent; a number or a Scheduler.
         dueling: separate heads for the value and the advantages.
         force_mlp: flatten images, in place of the CNN.
+        actor_keys: the keys of a Dict observation that the policy sees; by default all but a privileged one.
         mlp_units: the widths of the hidden layers.
         n_steps: see above.
         n_gradsteps: see above.
@@ -107,7 +108,8 @@ class DQN(Model):
 
     _FIELDS: ClassVar[Mapping[str, str]] = {
         **{name: name for name in ("learning_rate", "buffer_size", "multi_step", "gamma", "tau", "explore_rate")},
-        **{name: name for name in ("prioritized", "dueling", "force_mlp", "warmup_steps", "batch_size", "double")},
+        **{name: name for name in ("prioritized", "dueling", "warmup_steps", "batch_size", "double")},
+        **{name: name for name in ("force_mlp", "actor_keys")},
         "reg_coef": "l2_weight",
         "clipnorm": "max_array_norm",
         "huber_rate": "huber_delta",
@@ -158,6 +160,7 @@ class DQN(Model):
         network: Any = None,
         action_masks: bool = True,
         clip_rewards: bool | None = None,
+        actor_keys: Sequence[str] | None = None,
     ) -> None:
         self.sampler: Any = None
         super().__init__(locals())

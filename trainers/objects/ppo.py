@@ -117,6 +117,7 @@ class PPO(Model):
         target_kl: stop after a pass whose KL is over 1.5 times this.
         share_net: the actor and the critic share their hidden layers.
         force_mlp: flatten images, in place of the CNN.
+        actor_keys: the keys of a Dict observation that the policy sees; by default all but a privileged one.
         mlp_units: the widths of the hidden layers.
         n_steps: see above.
         n_subepochs: see above.
@@ -136,7 +137,7 @@ class PPO(Model):
 
     _FIELDS: ClassVar[Mapping[str, str]] = {
         **{name: name for name in ("learning_rate", "gamma", "gae_lambda", "value_clip", "dual_clip", "target_kl")},
-        **{name: name for name in ("force_mlp", "batch_size", "network", "memory_size")},
+        **{name: name for name in ("force_mlp", "actor_keys", "batch_size", "network", "memory_size")},
         "policy_clip": "clip",
         "ent_coef": "entropy_bonus",
         "vf_coef": "value_weight",
@@ -174,6 +175,7 @@ class PPO(Model):
         memory_size: int = 0,
         action_masks: bool = True,
         clip_rewards: bool | None = None,
+        actor_keys: Sequence[str] | None = None,
     ) -> None:
         super().__init__(locals())
 

@@ -13,7 +13,7 @@ from .policy import Policy, PolicyParams
 
 # By section: each stored key, and the field of `Policy` that holds its value today.
 _FIELDS = {
-    "inputs": {"clip": "observation_clip", "images": "images", "pixel_scales": "pixel_scales"},
+    "inputs": {"clip": "observation_clip", "images": "images", "pixel_scales": "pixel_scales", "keys": "keys"},
     "network": {
         "hidden_sizes": "hidden_sizes",
         "activation": "activation",

@@ -41,9 +41,9 @@ def onnx_model(trained: TrainedPolicy, version: str, metadata: Mapping[str, str]
         )
     if (size := sum(array.nbytes for array in jax.tree.leaves(params.network))) > _MOST_BYTES:
         raise InputError(f"the network takes {size / 2**30:.1f} GiB and an ONNX file holds 2; use smaller hidden_sizes")
-    graph, (inputs, outputs) = Graph(), map(_named_arrays, policy.spaces._fields, policy.spaces)
+    graph, (inputs, outputs) = Graph(), map(_named_arrays, policy.needed._fields, policy.needed)
     names = iter(inputs)
-    observations = map_space(lambda _: next(names), policy.spaces.observation)
+    observations = map_space(lambda _: next(names), policy.needed.observation)
 
     hidden = _embedded(graph, policy, params, policy.seen(observations))
     if policy.memory_size:

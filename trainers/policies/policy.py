@@ -4,12 +4,13 @@ import dataclasses
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from ...envs.spaces.base import Spaces
+from ...envs.spaces.base import MASK_KEY, UNMASKED_KEY, Spaces
 from ...envs.spaces.masks import flat_mask, without_mask
 from ...utils.arrays import Array, namespace
 from ...utils.pytrees import named_leaves
@@ -39,9 +40,13 @@ class PolicyParams(NamedTuple):
     explore_rate: Array = None
 
 
-def seen_space(spaces: Spaces) -> Any:
-    """What a network sees of the observations."""
-    return without_mask(spaces.observation) if spaces.masked else spaces.observation
+def seen_space(spaces: Spaces, keys: Sequence[str] | None = None) -> Any:
+    """What a network sees of the observations, if it is given only these `keys` of them."""
+    return _only(keys, without_mask(spaces.observation) if spaces.masked else spaces.observation)
+
+
+def _only(keys: Sequence[str] | None, observations: Tree) -> Tree:
+    return observations if keys is None else {key: observations[key] for key in keys}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,6 +72,7 @@ class Policy:
             `distribution.sample_with_log_prob(outputs, noise)` is then differentiable.
         pixel_scales: for each array of the observations, the value of a white pixel, or 0 if it is no image.
         layer_norm: each hidden layer is normalised before its activation.
+        keys: the only keys of a Dict observation that it sees, in sorted order; None for all.
 
     Examples:
         >>> import gymnasium, jax, numpy as np
@@ -91,6 +97,7 @@ class Policy:
     squashed: bool = False
     pixel_scales: tuple[int, ...] | None = None
     layer_norm: bool = False
+    keys: tuple[str, ...] | None = None
 
     @functools.cached_property
     def masked(self) -> bool:
@@ -98,7 +105,17 @@ class Policy:
 
     @functools.cached_property
     def features(self) -> Features:
-        return Features(seen_space(self.spaces), self.images, self.pixel_scales)
+        return Features(seen_space(self.spaces, self.keys), self.images, self.pixel_scales)
+
+    @functools.cached_property
+    def needed(self) -> Spaces:
+        """`spaces`, without the keys that it does not see."""
+        whole, seen = self.spaces.observation, self.features.space
+        if self.keys is None:
+            return self.spaces
+        if self.masked:
+            seen = {MASK_KEY: whole[MASK_KEY]} | ({UNMASKED_KEY: seen} if self._unwraps else seen)
+        return self.spaces._replace(observation=seen)
 
     @functools.cached_property
     def ranges(self) -> FeatureRanges:
@@ -131,7 +148,8 @@ class Policy:
             f"{name or 'observation'} {list(leaf.shape)}: {for_images if image else rest}"
             for (name, leaf), image in zip(names.items(), features.is_image, strict=True)
         ]
-        return ", ".join(parts)
+        unseen = [key for key in (seen_space(self.spaces) if self.keys else ()) if key not in features.space]
+        return ", ".join(parts) + (f"; the actor does not see {', '.join(unseen)}" if unseen else "")
 
     def kernel_shapes(self, outputs: int | None = None) -> list[tuple[int, ...]]:
         """Of the dense and convolutional layers, a stem's aside. `outputs` is by default the policy's own number."""
@@ -169,7 +187,13 @@ class Policy:
         return outputs if mask is None else self.distribution.ruled_out(outputs, mask)
 
     def seen(self, observations: Tree) -> Tree:
+        if self.keys is not None:
+            return _only(self.keys, observations[UNMASKED_KEY] if self._unwraps else observations)
         return without_mask(observations) if self.masked else observations
+
+    @functools.cached_property
+    def _unwraps(self) -> bool:
+        return self.masked and self.spaces.observation.keys() == {MASK_KEY, UNMASKED_KEY}
 
     def mask(self, observations: Tree) -> Array:
         return flat_mask(self.spaces, observations) if self.masked else None

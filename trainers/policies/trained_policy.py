@@ -73,7 +73,7 @@ class TrainedPolicy:
         """Chooses an action.
 
         Args:
-            observation: one as the environment gives it, or a batch `[N, ...]`.
+            observation: one as the environment gives it, or a batch `[N, ...]`. It needs only the actor's keys.
             action_mask: `info["action_mask"]`, if the policy was trained with masks from `info`.
             generator: samples the action as training does. Without it, the action is the most likely one.
 
@@ -86,7 +86,7 @@ class TrainedPolicy:
         if action_mask is not None:
             if not self._policy.masked:
                 raise InputError("this policy was trained without action masks; leave action_mask out")
-            observation = with_mask(self.spaces, observation, action_mask)
+            observation = with_mask(self._policy.needed, observation, action_mask)
         elif self._policy.masked and not (isinstance(observation, Mapping) and MASK_KEY in observation):
             raise InputError('this policy was trained with action masks; pass action_mask=info["action_mask"]')
         observations, batched = self.as_batch(observation)
@@ -111,13 +111,14 @@ class TrainedPolicy:
 
     def as_batch(self, observation: Any) -> tuple[Tree, bool]:
         """One observation or several as checked arrays `[N, ...]`, and whether they came as a batch."""
+        spaces = self._policy.needed
         try:
-            arrays = map_space(lambda _, given: as_numpy(given), self.spaces.observation, observation)
-            extra_axes = map_space(lambda leaf, x: x.ndim - len(leaf.shape), self.spaces.observation, arrays)
+            arrays = map_space(lambda _, given: as_numpy(given), spaces.observation, observation)
+            extra_axes = map_space(lambda leaf, x: x.ndim - len(leaf.shape), spaces.observation, arrays)
             batched = set(tree_leaves(extra_axes)) == {1}
         except (ValueError, TypeError, LookupError):
             arrays, batched = observation, False
-        (self.spaces.check_observations if batched else self.spaces.check_observation)(arrays)
+        (spaces.check_observations if batched else spaces.check_observation)(arrays)
         if not all_finite(arrays):
             raise InputError("the observation holds a NaN or an infinity; pass finite numbers")
         return arrays if batched else tree_take(arrays, None), batched
@@ -187,7 +188,9 @@ class TrainedPolicy:
         if spaces == self.spaces:
             return self
         own = self.spaces._replace(observation=self._policy.features.space)
-        if not own.alike(spaces._replace(observation=seen_space(spaces))):
+        if isinstance(seen := seen_space(spaces), dict) and self._policy.keys:
+            seen = {key: part for key, part in seen.items() if key in self._policy.keys}
+        if not own.alike(spaces._replace(observation=seen)):
             raise InputError(f"the policy is for {self.spaces}, not {spaces}; use the environment that it learned")
         policy, params = dataclasses.replace(self._policy, spaces=spaces), self._params
         old, new = self.spaces.coding, spaces.coding

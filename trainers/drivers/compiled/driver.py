@@ -121,6 +121,7 @@ class CompiledLearner(Learner):
         self._driver, self._index, self._training, self._seed = driver, index, programs.training, seed
         self.algorithm, self.num_envs = self._training.algorithm, self._training.collector.num_envs
         self._width, self._steps = programs.placement.width, 0
+        self._devices = len(programs.placement.devices) if programs.placement.one_run else 1
         self.centring = Centring(self.algorithm.policy, enabled=False)
         self._longest_episode = self._training.logged.longest if self._training.logged else 0
 
@@ -180,7 +181,8 @@ class CompiledLearner(Learner):
 
     def _experience(self) -> dict[str, Tree]:
         parts = self._driver.part_of(self._index, "collector")._asdict()
-        return {"compiled": {part: named_leaves(tree) for part, tree in parts.items()}, "width": self._width}
+        compiled = {part: named_leaves(tree) for part, tree in parts.items()}
+        return {"compiled": compiled, "width": self._width, "devices": self._devices}
 
     def _restore(self, state: Any, saved: Mapping[str, Any]) -> None:
         parts, like = saved["compiled"], self._driver.part_of(self._index, "collector")
@@ -196,6 +198,8 @@ class CompiledLearner(Learner):
             _warn_of_other_bits(
                 f"it was saved as one of {saved['width']} side by side, and goes on as one of {self._width}"
             )
+        if saved["devices"] != self._devices:
+            _warn_of_other_bits(f"it was saved with devices={saved['devices']}, and goes on with {self._devices}")
         collector = like._replace(lanes=lanes, key=from_named(like.key, parts["key"]), buffer=buffer)
         self._driver.set_state(self._index, TrainState(state, collector))
         self._steps, self._longest_episode = saved["step"], saved["policy"]["longest_episode"]
