@@ -13,7 +13,7 @@ from harness.results import KEEP
 PARTS = {
     name: [f"{name}.py"]
     for name in (
-        *("scores", "time_to_result", "speed", "compiled", "stepping", "wide_sweep", "playground"),
+        *("scores", "time_to_result", "speed", "compiled", "stepping", "wide_sweep", "mjx"),
         *("objects", "spaces", "units", "faults"),
         *("datasets", "offline_control", "zoo"),
         *("actors", "rollouts", "stores", "frames", "memory", "device_buffer"),

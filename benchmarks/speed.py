@@ -44,7 +44,7 @@ WORKLOADS = {
     "ppo-ant": Workload("ppo", ANT, 1.6),
     "ppo-pong": Workload("ppo", PPO_PONG, 1.7, peers=("SB3",)),
     "dqn-pong": Workload("dqn", DQN_PONG, 2, peers=("SB3",)),
-    "sac-halfcheetah": Workload("sac_paper", sac_settings("HalfCheetah-v5", 256, 256, 3000), 1.8),
+    "sac-halfcheetah": Workload("sac_paper", sac_settings("HalfCheetah-v5", 256, 256, 3000), 1.8, peers=("SBX",)),
     "sac-pendulum": Workload("sac_paper", sac_settings("Pendulum-v1", 64, 100, 20_000), 1.1, peers=("RLtools",)),
     "ppo-memory": Workload("ppo", MEMORY, 15, peers=("SB3-contrib",)),
 }

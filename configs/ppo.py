@@ -80,14 +80,16 @@ def ppo_cartpole_balance() -> Overrides:
         "env": "CartpoleBalance",
         "env_backend": "playground",
         "num_envs": 64,
-        "total_steps": 1_000_000,
-        "eval_every": 100_000,
+        "total_steps": 2_000_000,
+        "eval_every": 250_000,
         "agent.rollout_steps": 128,
         "agent.epochs": 8,
         "agent.batch_size": 512,
         "agent.learning_rate": 1e-3,
         "agent.schedule": "linear",
-        "agent.action_std": 0.5,
+        "agent.gamma": 0.995,
+        "agent.gae_lambda": 0.98,
+        "agent.action_std": 0.3,
     }
 
 

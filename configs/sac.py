@@ -106,4 +106,4 @@ def sac_pointmaze() -> Overrides:
 
 def sac_walker2d() -> Overrides:
     """SAC on Walker2d-v5; needs the mujoco extra."""
-    return MUJOCO | {"env": "Walker2d-v5", "agent.alpha": 1.0, "agent.critic_bins": 33, "agent.gradient_steps": 7}
+    return MUJOCO | {"env": "Walker2d-v5", "agent.alpha": 1.0, "agent.critic_bins": 33}

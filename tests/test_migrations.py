@@ -49,7 +49,7 @@ def test_the_first_command_extends_a_run_again_and_again(name, settings):
     for steps in (120, 300, 500):
         assert main([*flags, f"--config.total_steps={steps}"]) == 0
     now = json.loads(RunDirectory(run).config.read_text())
-    assert (now["format_version"], rows(run)[: len(before)], rows(run)[-1]["step"] >= 500) == (3, before, True)
+    assert (now["format_version"], rows(run)[: len(before)], rows(run)[-1]["step"] >= 500) == (4, before, True)
     changing = ("format_version", "versions", "total_steps")
     assert_same_settings(now, {key: value for key, value in then.items() if key not in changing})
 

@@ -9,7 +9,7 @@ import pytest
 from gymnasium.vector import SyncVectorEnv
 
 from pathrl import RunError
-from pathrl.envs.host import workers
+from pathrl.envs.host.workers import group
 from pathrl.envs.make import make_envs
 from support.envs import Counter
 from support.masked_envs import Brittle
@@ -55,7 +55,7 @@ def test_a_hung_worker_is_found_and_killed():
 def test_ctrl_c_ends_a_wait_without_a_limit(monkeypatch, request):
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
-    monkeypatch.setattr(workers, "CLOSE_SECONDS", 0)
+    monkeypatch.setattr(group, "CLOSE_SECONDS", 0)
     with contextlib.closing(make_envs(functools.partial(Brittle, "hang"), 2, workers=1)) as envs:
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
         with pytest.raises(KeyboardInterrupt):

@@ -66,7 +66,8 @@ LEARNS["agent.gamma"] = 0
 
 @pytest.mark.parametrize(("algorithm", "env_fn"), [("ppo", Secret), ("ppo", secret), ("awr", Secret)])
 def test_the_actor_scores_chance_while_the_critic_explains_the_returns(algorithm, env_fn, capsys):
-    train(small_config(algorithm, LEARNS), "run", env_fn)
+    own = {"agent.critic_steps": 50} if algorithm == "awr" else {}
+    train(small_config(algorithm, LEARNS | own), "run", env_fn)
     assert "the actor does not see privileged_state" in capsys.readouterr().err
     assert rows("run")[-1]["eval/info/right"] == pytest.approx(0.5, abs=0.1)
     assert rows("run")[-1]["train/explained_variance"] > 0.95

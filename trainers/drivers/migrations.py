@@ -127,8 +127,8 @@ def _config_to_3(values: dict[str, Any]) -> None:
 def _config_to_4(values: dict[str, Any]) -> None:
     if isinstance(agent := values.get("agent"), dict) and "normalize_observations" in agent:
         agent["actor_keys"] = []
-        if agent.get("saturation_weight") == 0:
-            del agent["saturation_weight"]
+        if values.get("algorithm") in ("td3", "td3bc") and not values.get("agent_class"):
+            agent.pop("saturation_weight", None)  # no release had it
 
 
 def _normalizers_of_1(normalizes: bool, clip: float | None) -> dict[str, Any]:
