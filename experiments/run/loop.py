@@ -40,7 +40,10 @@ class TrainingLoop:
                     run.leave_checkpoint()
                 raise
             self._count_seconds()
-            for_each(self._runs, lambda run: run.leave_checkpoint() if run.error else run.save())
+            for_each([run for run in self._runs if run.error is None], Run.save)
+            for run in self._runs:
+                if run.error is not None:
+                    run.leave_checkpoint()
 
     def _train_to_goals(self) -> bool:
         """Runs that arrive early wait for the rest, so that all are evaluated in one call."""
