@@ -1,4 +1,4 @@
-"""Measures the memory of a million stacked frames, and the speed and memory of the Pong configs. Linux only."""
+"""Measures the memory of a million stacked frames. It needs Linux, and 8 GB of memory and of disk."""
 
 import argparse
 import json
@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness.common import pathrl_command, peak_megabytes_of, resident_peak_megabytes
+from harness.common import peak_megabytes_of, resident_peak_megabytes
 from harness.results import outcome, report
 
 from pathrl.replay import steps
@@ -17,15 +17,6 @@ from pathrl.utils.io.tree_files import load_tree, save_tree
 
 FRAMES, EPISODE_STEPS = 1_000_000, 500
 FILE_FORMAT = Format("benchmark", 1)
-SHORT = {"eval_every": 0, "eval_episodes": 1}
-ENVPOOL = {"env_backend": "envpool"}
-DQN_SHORT = SHORT | {"total_steps": 8000, "agent.warmup_steps": 100}
-PONG = [
-    ("dqn_pong", "Gymnasium", DQN_SHORT),
-    ("dqn_pong", "EnvPool", DQN_SHORT | ENVPOOL),
-    ("ppo_pong", "Gymnasium", SHORT | {"total_steps": 8192}),
-    ("ppo_pong", "EnvPool", SHORT | ENVPOOL | {"total_steps": 8192}),
-]
 
 
 def episodes():
@@ -82,22 +73,14 @@ STORES = {"DQN's ring": (save_ring, load_ring), "A step buffer": (save_steps, lo
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["stores", "pong"], help="the stores need 8 GB of memory and of disk")
     parser.add_argument("--step", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.step:
         print(json.dumps(globals()[arguments.step[0]](arguments.step[1])))
         return
     with tempfile.TemporaryDirectory() as folder:
-        if arguments.only != "pong":
-            rows = [measure_store(name, *halves, f"{folder}/store") for name, halves in STORES.items()]
-            report("stores/frames", ["Store", "Full", "While saving", "While loading", "Target"], rows)
-        if arguments.only != "stores":
-            rows = []
-            for number, (config, backend, overrides) in enumerate(PONG):
-                summary, peak = peak_megabytes_of(pathrl_command(config, overrides, f"{folder}/{number}"))
-                rows.append([f"`{config}`", backend, f"{summary['steps_per_second']:,.0f}", f"{peak / 1000:.2f} GB"])
-            report("speed/pong", ["Config", "Back end", "Steps/s", "Peak memory"], rows)
+        rows = [measure_store(name, *halves, f"{folder}/store") for name, halves in STORES.items()]
+    report("stores/frames", ["Store", "Full", "While saving", "While loading", "Target"], rows)
 
 
 if __name__ == "__main__":

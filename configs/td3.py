@@ -24,7 +24,7 @@ def td3_halfcheetah() -> Overrides:
 
 def td3_hopper() -> Overrides:
     """TD3 on Hopper-v5; needs the mujoco extra."""
-    return MUJOCO | {"env": "Hopper-v5", "agent.gradient_steps": 3, "agent.critic_bins": 33, "agent.action_std": 0.3}
+    return MUJOCO | {"env": "Hopper-v5", "agent.gradient_steps": 2, "agent.critic_bins": 33}
 
 
 def td3_pendulum() -> Overrides:
