@@ -43,10 +43,10 @@ WORKLOADS = {
     "cpu-ppo": Workload("cpu", "ppo", 1, ppo(8, 204_800), 1.2, 1),
     "cpu-ppo-16-seeds": Workload("cpu", "ppo", 16, ppo(8, 204_800), None),
     "cpu-dqn": Workload("cpu", "dqn", 1, dqn_settings(4), 5, larger_buffer=1_000_000),
-    "gpu-ppo": Workload("gpu", "ppo", 1, ppo(8, 204_800), 1.5),
+    "gpu-ppo": Workload("gpu", "ppo", 1, ppo(8, 204_800), 2),
     "gpu-ppo-1024-seeds": Workload("gpu", "ppo", 1024, ppo(8, 204_800), 1.5),
     "gpu-ppo-4096-envs": Workload("gpu", "ppo", 1, ppo(4096, 52_428_800), 1.5),
-    "gpu-dqn": Workload("gpu", "dqn", 1, dqn_settings(4), 2),
+    "gpu-dqn": Workload("gpu", "dqn", 1, dqn_settings(4), 3),
     "gpu-dqn-256-seeds": Workload("gpu", "dqn", 256, dqn_settings(4), 2),
 }
 

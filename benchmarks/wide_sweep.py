@@ -1,4 +1,4 @@
-"""What Python costs a wide sweep. A tiny network on a CPU makes rows about as fast as a GPU does."""
+"""What Python costs a wide sweep. A tiny network on a CPU stands in for a GPU."""
 
 import argparse
 import json
@@ -12,11 +12,19 @@ from harness.common import LEAST_EVALUATION, compile_bytecode, ppo_settings, run
 from harness.results import outcome, report
 
 SEEDS, ROWS, IDLE_TARGET = 1024, 200, 0.5
-SETTINGS = ppo_settings("CartPole-v1", 2, 8, 1, 16, ROWS * 16) | LEAST_EVALUATION
-SETTINGS |= {"env_backend": "gymnax", "checkpoint_every": 0, "agent.hidden_sizes": (4,), "device": "cpu"}
+SHARED = LEAST_EVALUATION | {
+    "env_backend": "gymnax",
+    "checkpoint_every": 0,
+    "agent.hidden_sizes": (4,),
+    "device": "cpu",
+}
+ROLLOUTS = {
+    "64 steps, 4 epochs": ppo_settings("CartPole-v1", 4, 16, 4, 32, ROWS * 64),
+    "16 steps, 1 epoch": ppo_settings("CartPole-v1", 2, 8, 1, 16, ROWS * 16),
+}
 
 
-def measure():
+def measure(name):
     """One sweep in this process, on one device. A thread notes when each of its chunks begins and ends."""
     import jax
 
@@ -56,7 +64,7 @@ def measure():
 
     Setup.finish_compiling, TrainingLoop._train_to_goals = watching, timed
     with tempfile.TemporaryDirectory() as folder:
-        pathrl.sweep(pathrl.load_config("ppo", SETTINGS), {"seed": range(SEEDS)}, folder, width=SEEDS)
+        pathrl.sweep(pathrl.load_config("ppo", ROLLOUTS[name] | SHARED), {"seed": range(SEEDS)}, folder, width=SEEDS)
         whole = time.perf_counter() - marks["compiled"]
     ends = [end.result() for _, end in chunks]
     busy = sum(end - max(start, before) for (start, _), end, before in zip(chunks, ends, [0, *ends], strict=False))
@@ -64,26 +72,23 @@ def measure():
     print(json.dumps([busy, marks["python"], training - busy, whole - training]))
 
 
+def row(name, repeats):
+    runs = [run([sys.executable, __file__, "--measure", name])[0] for _ in range(repeats)]
+    busy, python, idle, files = map(statistics.median, zip(*runs, strict=True))
+    waits = f"{idle:.2f} s (target {IDLE_TARGET} s: {outcome(idle <= IDLE_TARGET)})"
+    rest = f"{files:.1f} s (target: the training's: {outcome(files <= busy)})"
+    return [name, f"{busy:.1f} s", f"{python:.1f} s", waits, rest]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3, help="the median is reported")
-    parser.add_argument("--measure", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--measure", help=argparse.SUPPRESS)
     if (arguments := parser.parse_args()).measure:
-        return measure()
+        return measure(arguments.measure)
     compile_bytecode()
-    runs = [run([sys.executable, __file__, "--measure"])[0] for _ in range(arguments.repeats)]
-    busy, python, idle, files = map(statistics.median, zip(*runs, strict=True))
-    header = [
-        "Sweep",
-        "The device trains",
-        "Python logs",
-        "The device waits",
-        "Directories, checkpoints, curves, report",
-    ]
-    waits = f"{idle:.2f} s (target {IDLE_TARGET} s: {outcome(idle <= IDLE_TARGET)})"
-    row = [f"{SEEDS:,} seeds, {SEEDS * ROWS:,} rows", f"{busy:.1f} s", f"{python:.1f} s", waits]
-    report("speed/wide_sweep", header, [[*row, f"{files:.1f} s (target: the training's: {outcome(files <= busy)})"]])
-    return None
+    header = ["A row is", "The device trains", "Python logs", "The device waits", "Files and report"]
+    return report("speed/wide_sweep", header, [row(name, arguments.repeats) for name in ROLLOUTS])
 
 
 if __name__ == "__main__":

@@ -20,7 +20,8 @@ from .group import WorkerEnvs, shares
 from .process import START_SECONDS, Worker
 from .replay import Made, attributes, copies, outcome, replay
 
-_TIMED_STEPS = 8
+# The very first steps are slow, so cheap ones are timed for longer.
+_FEWEST_STEPS, _MOST_STEPS, _TIMED_SECONDS = 8, 256, 0.05
 _TRIP_SECONDS, _WORKER_SECONDS = 60e-6, 20e-6  # of a step with any workers, and more for each
 _LEAST_GAIN = 1.25
 _LAST_CALLS = 4  # the caller waits for so short a replay
@@ -97,10 +98,12 @@ class AutoEnvs:
             return self._settled.step(actions)
         step = self._make(Made(SerialEnvs.step, (actions,)))
         try:
-            if len(self._seconds) == _TIMED_STEPS:
-                self._start_workers()
-            elif self._workers:
+            if self._workers:
                 self._catch_up()
+            elif (timed := len(self._seconds)) >= _FEWEST_STEPS and (
+                timed >= _MOST_STEPS or timed * self._seconds[-1][0] >= _TIMED_SECONDS
+            ):
+                self._start_workers()
         except Exception:
             self._give_up()
         return step
@@ -134,7 +137,7 @@ class AutoEnvs:
         return result
 
     def _start_workers(self) -> None:
-        seconds, busy = np.median(self._seconds, axis=0)
+        seconds, busy = np.median(self._seconds[len(self._seconds) // 2 :], axis=0)
         threads = max(round(busy / seconds), 1)  # the environments' own
         if (processes := best_processes(seconds, self.num_envs, (1 + self._spare.count()) // threads)) == 1:
             self._give_up()
