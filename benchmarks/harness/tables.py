@@ -75,7 +75,7 @@ def speed_headline(tables):
         ["PPO's steps, Ant, 256-256", faster, host("ppo-ant")],
         ["PPO's steps, Pong", "SB3", host("ppo-pong")],
         ["DQN's steps, Pong", "SB3", host("dqn-pong")],
-        ["SAC's steps, HalfCheetah, 256-256", faster, host("sac-halfcheetah")],
+        ["SAC's steps, HalfCheetah, 256-256", "SBX", host("sac-halfcheetah")],
         ["SAC's steps, Pendulum, 64-64", "RLtools, in C++", host("sac-pendulum")],
         ["PPO's steps, gymnax CartPole", "rejax", f"**{ratio('compiled', 'cpu-ppo', 'Steady')}**"],
         ["DQN's steps, gymnax CartPole", "rejax", f"**{ratio('compiled', 'cpu-dqn', 'Steady')}**"],
