@@ -21,5 +21,5 @@ def next_noise(key: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
     """The next of a chain of keys, uint32 `[2]` each, and standard normal noise."""
     bits = mix(key[0], mix(key[1], jnp.arange(math.prod(shape), dtype=jnp.uint32)))
     uniform = (jnp.float32(bits >> 9) + 0.5) / 2**22 - 1  # strictly between -1 and 1
-    first = key[0] + np.uint32(0x9E3779B9)
+    first = jnp.uint32(key[0]) + np.uint32(0x9E3779B9)
     return jnp.stack([first, mix(first, key[1])]), math.sqrt(2) * jax.lax.erf_inv(uniform).reshape(shape)
