@@ -2,7 +2,6 @@
 
 import abc
 import functools
-import os
 import pickle
 import queue
 import threading
@@ -15,7 +14,7 @@ import cloudpickle
 
 from ...utils.errors import RunError, one_line
 from ...utils.io.files import DiskFull
-from ...utils.system.processes import CLOSE_SECONDS, POLL_SECONDS, Child, Parent
+from ...utils.system.processes import CLOSE_SECONDS, POLL_SECONDS, Child, Parent, sharing_a_gpu
 from ...utils.system.resources import claim_process, usable_cores
 from .jobs import Job, JobRunner, Progress
 from .members import Member
@@ -185,7 +184,7 @@ class LocalPool(Pool):
 
 class _LocalWorker:
     def __init__(self, claim: bool) -> None:
-        env = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ}  # workers may share a GPU
+        env = sharing_a_gpu()
         # With no limit on its grace, it can finish saving after the sweep's own process was killed.
         self._spawn = lambda: Child(_serve, claim, name="its process", import_main=True, env=env, grace=None)
         self._child, self._idle = self._spawn(), False

@@ -196,6 +196,11 @@ def pickled(value: Any, name: str, fix: str = "define it at the top level of a m
         raise InputError(f"{name} cannot be sent to a worker ({one_line(error)}); {fix}") from error
 
 
+def sharing_a_gpu() -> dict[str, str]:
+    """Our environment variables, for a child whose JAX must not claim most of a GPU's memory."""
+    return {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ}
+
+
 def describe(error: Exception) -> str:
     """The message of one of our errors. Any other gets its type, and its traceback below."""
     if isinstance(error, InputError | RunError):

@@ -6,7 +6,7 @@ import gc
 import math
 import os
 import resource
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -27,11 +27,15 @@ def owns_process() -> bool:
     return _claimed
 
 
+def allowed_cores() -> Collection[int]:
+    """The numbers of those that this process may run on."""
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+
+
 def usable_cores() -> int:
     """The cores that a scheduler or a container leaves us, which may be far fewer than the machine has."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = _cgroup_limits("cpu", v1=["cpu.cfs_quota_us", "cpu.cfs_period_us"], v2=["cpu.max"])
-    return min([cores, *(math.ceil(quota / period) for quota, period in quotas if quota > 0)])
+    return min([len(allowed_cores()), *(math.ceil(quota / period) for quota, period in quotas if quota > 0)])
 
 
 def usable_memory() -> int:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +10,8 @@ import cloudpickle
 import numpy as np
 import psutil
 
-from ....utils.system.resources import usable_cores, usable_memory
+from ....utils.system.processes import sharing_a_gpu
+from ....utils.system.resources import allowed_cores, usable_cores, usable_memory
 from ....utils.trees import Tree, tree_copy
 from ...base import InfoMasks, Step
 from ..curriculum import Call
@@ -45,7 +45,7 @@ class SpareCores:
     """Watches how busy other programs keep this process's cores, from now on."""
 
     def __init__(self) -> None:
-        self._cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+        self._cores = allowed_cores()
         self._started, self._available = time.monotonic(), self._available_seconds()
 
     def _available_seconds(self) -> float:
@@ -143,11 +143,10 @@ class AutoEnvs:
             self._give_up()
             return
         cloudpickle.dumps(self.instances[-1])  # one that holds a file, a socket or a lock is tied to this process
-        env = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ}
         for number, share in enumerate(shares(self.num_envs, processes)[1:]):
             originals = self._originals[share.start : share.stop]
             build = cloudpickle.dumps(functools.partial(self._copies, originals))
-            self._workers.append(Worker(number, share, build, self._timeout, env=env))
+            self._workers.append(Worker(number, share, build, self._timeout, env=sharing_a_gpu()))
         self._deadline = time.monotonic() + START_SECONDS
 
     def _catch_up(self) -> None:
