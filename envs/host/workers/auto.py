@@ -16,9 +16,9 @@ from ....utils.trees import Tree, tree_copy
 from ...base import InfoMasks, Step
 from ..curriculum import Call
 from ..serial import SerialEnvs
-from .group import WorkerEnvs, shares
+from .group import Request, WorkerEnvs, shares
 from .process import START_SECONDS, Worker
-from .replay import Made, attributes, copies, outcome, replay
+from .replay import attributes, copies, outcome, replay
 
 # The very first steps are slow, so cheap ones are timed for longer.
 _FEWEST_STEPS, _MOST_STEPS, _TIMED_SECONDS = 8, 256, 0.05
@@ -82,8 +82,8 @@ class AutoEnvs:
         self._settled: SerialEnvs | WorkerEnvs | None = None
         self._seconds: list[np.ndarray] = []  # of each step: on the clock, and of the processor
         self._workers: list[Worker] = []
-        self._calls: list[tuple[Made, np.ndarray]] = []  # that the workers have yet to be given, with their outcomes
-        self._expected: list[np.ndarray] | None = None  # of those that they were given last
+        self._calls: list[tuple[Request, np.ndarray]] = []  # that the workers have yet to get, with their outcomes
+        self._expected: np.ndarray | None = None  # of those that they were given last
 
     @property
     def instances(self) -> list[Any]:
@@ -91,12 +91,12 @@ class AutoEnvs:
         return self._own.instances
 
     def reset(self, seeds: Sequence[int]) -> None:
-        self._make(Made(SerialEnvs.reset, (list(seeds),)))
+        self._make(Request(SerialEnvs.reset, (list(seeds),)))
 
     def step(self, actions: Tree) -> Step:
         if self._settled:
             return self._settled.step(actions)
-        step = self._make(Made(SerialEnvs.step, (actions,)))
+        step = self._make(Request(SerialEnvs.step, (actions,)))
         try:
             if self._workers:
                 self._catch_up()
@@ -112,26 +112,27 @@ class AutoEnvs:
         return (self._settled or self._own).snapshot()
 
     def restore(self, snapshots: Sequence[Tree], spare_seeds: Sequence[int]) -> list[int]:
-        return self._make(Made(SerialEnvs.restore, (list(snapshots), list(spare_seeds))))
+        return self._make(Request(SerialEnvs.restore, (list(snapshots), list(spare_seeds))))
 
     def call(self, call: Call) -> list[Any]:
-        return self._make(Made(SerialEnvs.call, (), (call,)))
+        return self._make(Request(SerialEnvs.call, (), (call,)))
 
     def call_wrappers(self, method: str, *arguments: Any) -> list[Any]:
-        return self._make(Made(SerialEnvs.call_wrappers, (), (method, *arguments)))
+        return self._make(Request(SerialEnvs.call_wrappers, (), (method, *arguments)))
 
     def close(self) -> None:
         if not self._settled:
             self._give_up()
         (self._settled or self._own).close()
 
-    def _make(self, made: Made) -> Any:
+    def _make(self, request: Request) -> Any:
         if self._settled:
-            return getattr(self._settled, made.method.__name__)(*made.per_env, *made.whole)
-        stepping = made.method is SerialEnvs.step
-        kept = made._replace(per_env=tree_copy(made.per_env)) if stepping else made  # an environment may alter them
+            return getattr(self._settled, request.method.__name__)(*request.per_env, *request.whole)
+        stepping = request.method is SerialEnvs.step
+        # An environment may alter its actions.
+        kept = request._replace(per_env=tree_copy(request.per_env)) if stepping else request
         started = _clocks()
-        result = made.method(self._own, *made.per_env, *made.whole)
+        result = request.made_of(self._own)
         self._seconds += [_clocks() - started] * stepping
         self._calls.append((kept, outcome(self._own, result)))
         return result
@@ -155,10 +156,10 @@ class AutoEnvs:
         if not all(worker.child.wait(0) for worker in self._workers):
             return
         self._compare()
-        calls, self._expected = map(list, zip(*self._calls, strict=True))
-        self._calls = []
+        calls, outcomes = zip(*self._calls, strict=True)
+        self._calls, self._expected = [], np.array(outcomes)
         for worker in self._workers:
-            worker.send(replay, [made.of(worker.share) for made in calls])
+            worker.send(replay, [request.of(worker.share) for request in calls])
         if len(calls) <= _LAST_CALLS:
             self._compare()
             self._own.keep_first(self._workers[0].share.start)
@@ -170,7 +171,7 @@ class AutoEnvs:
             if self._expected is None:
                 same = worker.started() == (self.spaces, self.time_limit)
             else:
-                same = np.array_equal(worker.receive(), np.array(self._expected)[:, worker.share])
+                same = np.array_equal(worker.receive(), self._expected[:, worker.share])
             if not same:
                 raise ValueError("a copy differs from its original")
 

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....utils.errors import InputError
 from ....utils.system.processes import CLOSE_SECONDS, pickled
@@ -14,6 +14,20 @@ from ...faults import CannotMakeEnv
 from ..curriculum import Call
 from ..serial import SerialEnvs
 from .process import SPIN_SECONDS, Build, Worker
+
+
+class Request(NamedTuple):
+    """A method of `SerialEnvs`, with arguments that have a row `per_env`, or are `whole`."""
+
+    method: Callable[..., Any]
+    per_env: tuple[Tree, ...] = ()
+    whole: tuple[Any, ...] = ()
+
+    def of(self, share: slice) -> "Request":
+        return self._replace(per_env=tuple(tree_take(argument, share) for argument in self.per_env))
+
+    def made_of(self, envs: SerialEnvs) -> Any:
+        return self.method(envs, *self.per_env, *self.whole)
 
 
 def shares(num_envs: int, processes: int) -> list[range]:
@@ -111,13 +125,10 @@ class WorkerEnvs:
 
     def _call(self, method: Callable[..., Any], *per_env: list[Any], whole: tuple[Any, ...] = ()) -> list[Any]:
         """Runs a method of every `SerialEnvs` on its share of the arguments, or on `whole` ones."""
-
-        def arguments(share: slice) -> Sequence[Any]:
-            return whole or [argument[share] for argument in per_env]
-
+        request = Request(method, per_env, whole)
         return self._gather(
-            lambda worker: worker.send(method, *arguments(worker.share)),
-            lambda own: method(own, *arguments(self._shares[0])),
+            lambda worker: worker.send(request.of(worker.share).made_of),
+            lambda own: request.of(self._shares[0]).made_of(own),
         )
 
     def _gather(self, send: Callable[[Worker], None], run: Callable[[SerialEnvs], Any]) -> list[Any]:

@@ -3,31 +3,21 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ....utils.errors import RunError
-from ....utils.trees import Tree, tree_leaves, tree_take
+from ....utils.trees import tree_leaves
 from ...base import InfoMasks, Step
 from ..normalizing_wrappers import wrapper_chain
 from ..serial import SerialEnvs
+from .group import Request
 
 _PLAIN = bool, int, float, str, np.number
 _OUTWARD = {"socket.connect", "socket.sendto", "subprocess.Popen", "os.system", "sqlite3.connect"}
 
 _forbidden: set[str] = set()  # audit events
-
-
-class Made(NamedTuple):
-    """A method of `SerialEnvs` that was called, with arguments that have a row `per_env`, or are `whole`."""
-
-    method: Callable[..., Any]
-    per_env: tuple[Tree, ...]
-    whole: tuple[Any, ...] = ()
-
-    def of(self, share: slice) -> "Made":
-        return self._replace(per_env=tuple(tree_take(argument, share) for argument in self.per_env))
 
 
 def outcome(envs: SerialEnvs, result: Any) -> np.ndarray:
@@ -61,11 +51,11 @@ def copies(
     return SerialEnvs(envs, time_limit, masks, numbers.start)
 
 
-def replay(envs: SerialEnvs, calls: Sequence[Made]) -> list[np.ndarray]:
+def replay(envs: SerialEnvs, calls: Sequence[Request]) -> list[np.ndarray]:
     """In a worker: each call's `outcome`. The world has seen these calls once, so they may not touch it again."""
     _forbidden.update(_OUTWARD, ["open"])
     try:
-        return [outcome(envs, method(envs, *per_env, *whole)) for method, per_env, whole in calls]
+        return [outcome(envs, request.made_of(envs)) for request in calls]
     finally:
         _forbidden.clear()
 
