@@ -18,11 +18,13 @@ from ..utils.settings import setting
 from ..utils.trees import Tree
 from .algorithm import Algorithm, Paths, Progress, Update
 from .learning.actor_critic import ActorCritic, ActorCriticConfig, Steps, explained_variance
+from .learning.anchoring import Anchor, SeenActions
 from .learning.config import MAX_COUNT
-from .learning.minibatches import ceil_divide, next_seeds, require_same_shape
+from .learning.minibatches import ceil_divide, map_samples, next_seeds, require_same_shape
 from .learning.normalizers import Normalizer, add_rewards, in_units_of, init_reward_moments, reward_scale
 from .learning.optimizer import Metrics, Optimizer, OptimizerName, UserOptimizer, descend
 from .learning.regression import regression_loss
+from .policies.distributions import Gaussian
 from .policies.features import Scaling
 from .policies.networks import Activation
 
@@ -62,6 +64,7 @@ class AwrConfig(ActorCriticConfig):
     td_lambda: float = setting(0.95, "Lambda of the TD(lambda) returns.", traced=True, least=0, most=1)
     temperature: float = setting(1.0, "Divides the standardised advantages.", traced=True, above=0)
     weight_clip: float = setting(20.0, "The largest weight a sample can have.", traced=True, above=0)
+    anchored: bool = setting(False, "With Box actions and no dataset, regress from the policy's own actions.")
     buffer_size: int = setting(50_000, "Slots in the path buffer, one for each state.", least=2, most=MAX_COUNT)
     collect_steps: int = setting(2048, "Steps of whole episodes between updates.", least=1, most=MAX_COUNT)
     actor_steps: int = setting(1000, "The actor's gradient steps for each `collect_steps`.", least=0)
@@ -123,6 +126,7 @@ class AwrState(NamedTuple):
     normalizer: Normalizer
     reward_moments: Moments | None
     key: Array
+    seen: SeenActions | None = None  # with `anchored`
 
 
 _TRAINED_BY = {"actor": ("actor",), "critic": ("critic",), "both": ("actor", "critic")}
@@ -142,7 +146,8 @@ def init(model: ActorCritic, config: AwrConfig, key: Array) -> AwrState:
         name: _optimizer(model, config, name).init({network: params[network] for network in _TRAINED_BY[name]})
         for name in (["both"] if config.unified_loss else ["actor", "critic"])
     }
-    return AwrState(params, optimizers, model.normalizer.init(), init_reward_moments(config), key)
+    seen = SeenActions.none(config.buffer_size) if config.anchored else None
+    return AwrState(params, optimizers, model.normalizer.init(), init_reward_moments(config), key, seen)
 
 
 def critic_loss(values: Array, targets: Array) -> tuple[Array, Metrics]:
@@ -153,7 +158,13 @@ def critic_loss(values: Array, targets: Array) -> tuple[Array, Metrics]:
 
 
 def actor_loss(
-    model: ActorCritic, config: AwrConfig, actor: Tree, inputs: Array, actions: Array, weights: Array
+    model: ActorCritic,
+    config: AwrConfig,
+    actor: Tree,
+    inputs: Array,
+    actions: Array,
+    weights: Array,
+    anchor: Anchor | None = None,
 ) -> tuple[Array, Metrics]:
     return regression_loss(
         model.distribution,
@@ -165,6 +176,7 @@ def actor_loss(
         scale=config.actor_loss_weight,
         entropy_bonus=config.entropy_bonus,
         l2_weight=config.action_l2_weight,
+        anchor=anchor,
     )
 
 
@@ -180,6 +192,18 @@ def sample_weights(config: AwrConfig, advantages: Array, mask: Array, offline: A
     }
 
 
+def anchored_weights(config: AwrConfig, advantages: Array, mask: Array, ratios: Array) -> tuple[Array, Metrics]:
+    """The exponential's tangent at 0. It goes below 0, so a rare fall counts against its action in full.
+
+    The importance `ratios [n]` let go of a bad action once the policy has left it, which would else repel for ever.
+    """
+    shares = masked_standardize(advantages, mask) / config.temperature
+    return 1 + ratios * jnp.clip(shares, -config.weight_clip, config.weight_clip), {
+        "train/clipped_weights": masked_mean(jnp.abs(shares) >= config.weight_clip, mask),
+        "train/importance_ratio": masked_mean(ratios, mask),
+    }
+
+
 def scaled_steps(steps: int, new_steps: Array, collect_steps: int) -> Array:
     """`ceil(steps * new_steps / collect_steps)`, without overflowing int32."""
     whole, rest = jnp.divmod(new_steps, collect_steps)
@@ -187,22 +211,27 @@ def scaled_steps(steps: int, new_steps: Array, collect_steps: int) -> Array:
 
 
 class Minibatch(NamedTuple):
-    """`[B, ...]` each. `targets` are returns in the critic's units, and `weights` those of the actor's regression."""
+    """`[B, ...]` each. `targets` are returns in the critic's units, and `weights` those of the actor's regression.
+
+    If that is anchored, `means` are the actor's from before the update.
+    """
 
     observations: Tree
     actions: Array
     targets: Array
     weights: Array
+    means: Array = None
 
 
 def loss(
     model: ActorCritic, config: AwrConfig, scaling: Scaling | None, params: Tree, trained: Tree, data: Minibatch
 ) -> tuple[Array, Metrics]:
     """The summed losses of the networks in `trained`, which take the place of those in `params`."""
+    anchor = None if data.means is None else Anchor(data.means, params["actor"]["log_std"])
     params, inputs = params | trained, model.inputs(scaling, data.observations, model.window)
     total, metrics = critic_loss(model.values(params, inputs), data.targets) if "critic" in trained else (0, {})
     if "actor" in trained:
-        actor, actor_metrics = actor_loss(model, config, params["actor"], inputs, data.actions, data.weights)
+        actor, actor_metrics = actor_loss(model, config, params["actor"], inputs, data.actions, data.weights, anchor)
         total, metrics = total + actor, metrics | actor_metrics
     return model.with_extra_loss(config, scaling, params, data, (total, metrics))
 
@@ -220,6 +249,12 @@ def update(model: ActorCritic, config: AwrConfig, state: AwrState, batch: PathBa
     if progress.collected is not None:  # an offline update takes as many gradient steps as an ordinary one
         offline = progress.collected == 0
         collected = jnp.where(offline, config.collect_steps, progress.collected)
+    # Logged actions are another policy's, and only plain regression draws the actor to them.
+    can_anchor = isinstance(model.distribution, Gaussian) and progress.collected is None
+    seen = state.seen
+
+    def means_of(observations: Tree) -> Array:
+        return model.outputs(params["actor"], model.inputs(scaling, observations))
 
     metrics: Metrics = {"train/gradient_steps": 0}
     for name in ["both"] if config.unified_loss else ["critic", "actor"]:
@@ -229,14 +264,21 @@ def update(model: ActorCritic, config: AwrConfig, state: AwrState, batch: PathBa
         returns, values = model.value_targets(params, scaling, recalled, value_scale, config.gamma, config.td_lambda)
         if not is_actor:
             metrics["train/explained_variance"] = explained_variance(returns, values, flat.mask)
-        weights, of_weights = sample_weights(config, returns - values, flat.mask, offline) if runs_actor else (None, {})
+        weights, means, of_weights = None, None, Metrics()
+        if runs_actor and can_anchor and seen is not None:
+            means = map_samples(means_of, flat.observations, steps.samples, model.chunk)
+            log_probs = model.distribution.log_prob(means, params["actor"]["log_std"], flat.actions)
+            ratios, seen = seen.ratios(flat.actions, log_probs, steps.samples)
+            weights, of_weights = anchored_weights(config, returns - values, flat.mask, ratios)
+        elif runs_actor:
+            weights, of_weights = sample_weights(config, returns - values, flat.mask, offline)
         count = scaled_steps(config.actor_steps if is_actor else config.critic_steps, collected, config.collect_steps)
         trained, optimizers[name], losses = descend(
             functools.partial(loss, model, config, scaling, params),
             {network: params[network] for network in _TRAINED_BY[name]},
             _optimizer(model, config, name, progress),
             optimizers[name],
-            data=Minibatch(flat.observations, flat.actions, returns / value_scale, weights),
+            data=Minibatch(flat.observations, flat.actions, returns / value_scale, weights, means),
             samples=steps.samples,
             steps=count,
             batch_size=config.batch_size if is_actor else config.critic_batch_size or config.batch_size,
@@ -245,4 +287,4 @@ def update(model: ActorCritic, config: AwrConfig, state: AwrState, batch: PathBa
         )
         params = params | trained
         metrics |= of_weights | losses | {"train/gradient_steps": metrics["train/gradient_steps"] + count}
-    return Update(AwrState(params, optimizers, normalizer, reward_moments, key), metrics)
+    return Update(AwrState(params, optimizers, normalizer, reward_moments, key, seen), metrics)

@@ -10,6 +10,8 @@ from pathrl.replay.replay_buffer import ReplayBuffer
 from pathrl.trainers import awr
 from pathrl.trainers.algorithm import Progress
 from pathrl.trainers.learning.actor_critic import ActorCritic
+from pathrl.trainers.learning.anchoring import Anchor, SeenActions
+from pathrl.trainers.learning.minibatches import find_samples
 
 LINE = read_spaces(spaces.Box(-10, 30, (1,)), spaces.Box(-1, 1, (1,)))
 
@@ -25,7 +27,7 @@ def worked_example(terminal=False):
     return to_batch(buffer, length=5)
 
 
-def one_step(batch, critic_weight=1.0, **settings):
+def one_step(batch, critic_weight=1.0, progress=None, **settings):
     """One full-batch gradient step for each linear network."""
     settings = {"scale_values": False, "critic_learning_rate": 0.1, "learning_rate": 0.1, **settings}
     settings.setdefault("normalize_returns", False)
@@ -36,7 +38,7 @@ def one_step(batch, critic_weight=1.0, **settings):
     algorithm = config.build(LINE)
     state = algorithm.init(config, jax.random.key(0))
     state.params["critic"], state.params["actor"]["network"] = linear(critic_weight, 0), linear(0, 0)
-    state, metrics, _ = jax.jit(algorithm.update)(config, state, batch, Progress(3))
+    state, metrics, _ = jax.jit(algorithm.update)(config, state, batch, progress or Progress(3))
     return state.params["critic"][0], state.params["actor"], metrics
 
 
@@ -125,3 +127,48 @@ def test_the_authors_normaliser_starts_from_the_space_sees_new_steps_once_and_th
         state = update(config, state, to_batch(buffer, 1, 20), Progress(2)).state
         seen.append(np.ravel(algorithm.policy_params(state).scaling))
     assert_allclose(seen, [[10, 20], [2, 1], [4, 5**0.5], [4, 5**0.5]], rtol=1e-6)
+
+
+def test_an_anchored_step_by_hand():
+    """From means of 0 and a std of 1, the actions 1, 0 and -1 are their own deviations."""
+    critic, actor, metrics = one_step(worked_example(), anchored=True, learn_std=True, temperature=2)
+    shares = np.log(weights_from(critic)) / 2
+    assert actor["network"][0]["bias"][0] == pytest.approx(0.1 * (shares[0] - shares[2]) / 3, rel=1e-3)
+    assert actor["log_std"][0] == pytest.approx(-0.1 * shares[1] / 3, rel=1e-3)
+    assert metrics["train/importance_ratio"] == 1
+
+
+def test_an_anchors_targets_are_fixed_and_weights_of_one_leave_it_where_it_is():
+    anchor, actions = Anchor(np.full((3, 1), 1.0), np.log([2.0])), np.array([[3.0], [5], [101]])
+    assert_allclose(anchor.errors(anchor.means, anchor.log_std, actions, np.ones(3)), 0)
+    # Deviations of 1, 2 and, once clipped, 4. The means are at their targets, so only the noise's errors are left.
+    errors = anchor.errors(np.array([[-5.0], [3], [9]]), anchor.log_std, actions, np.array([-2, 1.5, 2]))
+    assert_allclose(errors, [0, 0.75**2, 7.5**2], rtol=1e-5)
+
+
+def test_importance_ratios_follow_each_action_as_batches_change_their_order():
+    seen, found = SeenActions.none(4), []
+    a, b, c, d, padding = [0.1, 0.2], [0.2, 0.1], [0.1, 0.3], [-0.1, 0.2], [0, 0]
+    for actions, log_probs in (
+        ([a, b, padding, padding, padding], [-1, -2, 0, 0, 0]),
+        ([c, padding, b, padding, a], [-7, 0, -2.5, 0, 5]),
+        ([b, d, c, padding, padding], [-3, -9, -6.5, 0, 0]),
+        ([a, padding, padding, padding, d], [-4, 0, 0, 0, -9.25]),  # a was evicted, so this is another
+    ):
+        real = np.any(actions, axis=1)
+        ratios, seen = seen.ratios(np.float32(actions), np.float32(log_probs), find_samples(real))
+        found += np.log(ratios)[real].tolist()
+    assert found == pytest.approx([0, 0, 0, -0.5, np.log(2), -1, 0, 0.5, 0, -0.25], abs=1e-6)
+
+
+def test_logged_actions_are_regressed_on_plainly():
+    logged = Progress(3, 0.0, 0)
+    plain, anchored = (one_step(worked_example(), progress=logged, anchored=x) for x in (False, True))
+    jax.tree.map(assert_allclose, plain, anchored)
+
+
+def test_the_critic_can_have_an_activation_of_its_own():
+    model = ActorCritic(awr.AwrConfig(hidden_sizes=(1,), activation="tanh", critic_activation="relu"), LINE)
+    layers = linear(1, 0) * 2
+    found = model.activations({"actor": {"network": layers}, "critic": layers}, np.float32([[-1], [2]]))
+    assert_allclose([found.outputs[:, 0], found.values], [np.tanh([-1, 2]), [0, 2]], rtol=1e-5)

@@ -31,6 +31,7 @@ LEARNERS = {
     "ppo": PPO,
     "ppo on padded paths": dataclasses.replace(PPO, collect="paths", layout="padded", share_network=True),
     "awr": AWR,
+    "awr anchored": dataclasses.replace(AWR, anchored=True, learn_std=True, action_std=0.5, critic_activation="elu"),
     "awr unified with sgd": dataclasses.replace(
         AWR, unified_loss=True, optimizer="sgd", action_std=0.5, critic_learning_rate=2e-3, layout="padded"
     ),

@@ -110,6 +110,7 @@ def test_an_optimiser_takes_the_steps_of_optaxs_own(settings, reference):
         ({"agent.extra_loss": "support.user_parts:absent"}, "absent"),
         ({"agent.extra_loss_weight": 2}, "without agent.extra_loss"),
         ({"agent.critic_hidden_sizes": "4", "agent.share_network": True}, "critic_hidden_sizes"),
+        ({"agent.critic_activation": "elu", "agent.share_network": True}, "critic_activation"),
     ],
 )
 def test_a_part_that_does_not_fit_is_named_before_anything_is_written(settings, message):
@@ -131,3 +132,20 @@ def test_an_algorithm_from_outside_goes_on_from_its_config_json_with_trust():
     flags = ["--config=run/config.json", "--config.total_steps=3000", "--workdir=run"]
     assert (main(flags), main([*flags, "--trust"])) == (2, 0)
     assert json.loads(Path("run/summary.json").read_text())["steps"] >= 3000
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"env": "Pendulum-v1", "max_episode_steps": 15, "agent.memory_size": 3}, WALK | {"agent.layout": "padded"}],
+    ids=["host with a memory", "compiled"],
+)
+def test_anchored_runs_resume_exactly_and_an_actor_that_stands_still_has_ratios_of_one(settings):
+    settings = settings | {"agent.anchored": True, "agent.normalize_observations": False, "agent.learning_rate": 0.02}
+    train(config := small_config("awr", settings), "whole")
+    train(config, "parts", callbacks=[stop_at(300)])
+    train(config, "parts")
+    assert learner_bits("parts") == learner_bits("whole")
+    train(small_config("awr", settings | {"agent.learning_rate": 0}), "still")
+    moving, still = ([row.get("train/importance_ratio", 1) for row in rows(run)] for run in ("whole", "still"))
+    assert np.allclose(still, 1, atol=1e-4)
+    assert np.ptp(moving) > 0.01

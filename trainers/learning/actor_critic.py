@@ -17,7 +17,7 @@ from ...utils.trees import Tree
 from ..policies.distributions import Likelihood
 from ..policies.features import Scaling
 from ..policies.gru import Recall, replay_paths
-from ..policies.networks import Body, Inputs, dense
+from ..policies.networks import Activation, Body, Inputs, dense
 from ..policies.policy import PolicyParams
 from .asymmetry import CriticKeysConfig, Views, part_for
 from .extra_loss import Activations
@@ -29,6 +29,7 @@ from .optimizer import Metrics
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ActorCriticConfig(CriticKeysConfig):
     critic_hidden_sizes: tuple[int, ...] | None = setting(None, "The critic's own `hidden_sizes`.", least=1, most=2**14)
+    critic_activation: Activation | None = setting(None, "The critic's own `activation`.")
     entropy_bonus: float = setting(0.0, "Weight of the policy's entropy.", traced=True, least=0)
     actor_init_output_scale: float = setting(0.01, "The actor's output weights start within this of 0.", least=0)
     action_std: float = setting(1.0, "Box action noise, in units where the bounds are -1 and 1.", traced=True, above=0)
@@ -97,11 +98,13 @@ class ActorCritic:
         self.distribution = self.policy.distribution
         self._views = views = Views(config, self.policy, shared)
         self._body = body = self.policy.body
-        self._critic_body, self.normalizer = views.critic.body, views.normalizer
+        self.normalizer = views.normalizer
         if shared or self.policy.images in ("cnn", "own"):
-            config.refuse_unused("with agent.share_network, the CNN or agent.network", "critic_hidden_sizes")
-        if config.critic_hidden_sizes is not None:
-            self._critic_body = dataclasses.replace(views.critic, hidden_sizes=config.critic_hidden_sizes).body
+            # ReLU passes, as packaged configs have it.
+            names = "critic_hidden_sizes", *["critic_activation"] * (config.critic_activation != "relu")
+            config.refuse_unused("with agent.share_network, the CNN or agent.network", *names)
+        own = {"hidden_sizes": config.critic_hidden_sizes, "activation": config.critic_activation}
+        self._critic_body = dataclasses.replace(views.critic, **{k: v for k, v in own.items() if v is not None}).body
         self._critic = (Body([], body.activation, body.head_shape(1)[0]) if shared else self._critic_body).network(1)
         self.chunk = 32 if views.actor.convolves or views.critic.convolves else 512  # samples to evaluate at a time
         self.window = config.memory_window if config.memory_size else 1  # consecutive samples in a minibatch

@@ -59,7 +59,7 @@ def fold_chunks(
 
 
 def map_samples(function: Callable[[Tree], Tree], steps: Tree, samples: Samples, chunk: int = 512) -> Tree:
-    """`function` of the flattened `steps [B * T, ...]`, one number a step: `[B * T]`, and 0 off the samples."""
+    """`function` of each of the flattened `steps [B * T, ...]`: `[B * T, ...]`, and 0 off the samples."""
     size = len(samples.positions)
 
     def fill(results: Tree, positions: Array, real: Array) -> Tree:
@@ -67,7 +67,7 @@ def map_samples(function: Callable[[Tree], Tree], steps: Tree, samples: Samples,
         values = function(split_rows(gather(steps, positions)))
         return jax.tree.map(lambda old, new: old.at[places].set(new, mode="drop"), results, values)
 
-    blank = jax.tree.map(lambda leaf: jnp.zeros(size, leaf.dtype), jax.eval_shape(function, steps))
+    blank = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape[1:]), leaf.dtype), jax.eval_shape(function, steps))
     return fold_chunks(fill, blank, samples, chunk)
 
 
