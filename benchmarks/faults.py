@@ -18,11 +18,11 @@ from harness.common import ROOT
 from harness.results import report
 
 KILLS_PER_RUN = 8
-ALGORITHMS = ("ppo", "awr", "dqn")
+ALGORITHMS = ("ppo", "awr", "dqn", "sac", "td3", "iql", "td3bc")
 LONGER = {"total_steps": 8000}  # so that metrics.jsonl outgrows a checkpoint of PPO, and kills have room
 
 
-class StepStats:
+class Tally:
     def __init__(self):
         self.made, self.passed = collections.Counter(), collections.Counter()
 
@@ -37,14 +37,14 @@ class StepStats:
         return result
 
 
-def kill_trials(subjects, wanted, stats):
+def kill_trials(subjects, wanted, tally):
     """The kills of runs that then ended right, by algorithm, driver and moment. A failed run uses up its share."""
     counts = {subject: collections.Counter() for subject in subjects}
     for index, (subject, trials) in enumerate(subjects.items()):
         left = len(range(index, wanted, len(subjects)))
         while left:
             count = min(left, KILLS_PER_RUN)
-            moments = stats.attempt("Runs that were killed", trials.kills, count)
+            moments = tally.attempt("Runs that were killed", trials.kills, count)
             counts[subject] += moments or {}
             left -= count if moments is None else moments.total()
         print(*subject, dict(counts[subject]), file=sys.stderr)
@@ -66,25 +66,27 @@ def small_file_system(folder, size):
         subprocess.run(["umount", mount], check=True)
 
 
-def other_trials(subjects, damages, folder, stats):
+def other_trials(subjects, damages, folder, tally):
     """Returns the files that could not be written, and the steps of the checkpoints that faults left."""
     errors, steps, damages = [], [], itertools.cycle(damages)
     for (algorithm, driver), trials in subjects.items():
         for kind in itertools.islice(damages, 2):
-            stats.attempt(f"Latest checkpoint: {kind}", trials.damage, kind)
+            tally.attempt(f"Latest checkpoint: {kind}", trials.damage, kind)
         file = "metrics.jsonl" if algorithm == "ppo" else "latest.safetensors"
-        errors.append(stats.attempt("Full disk: a limit on the size of files", trials.full_disk, file))
+        errors.append(tally.attempt("Full disk: a limit on the size of files", trials.full_disk, file))
         with small_file_system(folder, "80k") if driver == "host" else contextlib.nullcontext() as mounted:
             if mounted:
-                errors.append(stats.attempt("Full disk: a small tmpfs", trials.full_file_system, *mounted))
+                errors.append(tally.attempt("Full disk: a small tmpfs", trials.full_file_system, *mounted))
+        if trials.offline:  # an environment's faults would come in the evaluations of its offline updates
+            continue
         names = {"nan": "A NaN reward", "divergence": "A loss that diverges"}
         if driver == "host":
             names |= {"raise": "An environment that raises", "hang": "A worker that hangs"}
         for place, (kind, name) in enumerate(names.items(), ALGORITHMS.index(algorithm)):
             after = 330 if place % 2 or driver == "compiled" else 30
-            if (algorithm, driver, kind) == ("dqn", "compiled", "divergence"):
+            if algorithm not in ("ppo", "awr") and (driver, kind) == ("compiled", "divergence"):
                 after = 1  # a rare huge reward could lie undrawn in the ring, and so be saved with it
-            steps.append(stats.attempt(name, trials.fault, kind, after))
+            steps.append(tally.attempt(name, trials.fault, kind, after))
     return collections.Counter(error.split()[3].split("/")[-1].split(".")[0] for error in errors if error), steps
 
 
@@ -93,7 +95,7 @@ def main():
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only-kills", action="store_true")
-    options, stats = parser.parse_args(), StepStats()
+    options, tally = parser.parse_args(), Tally()
     with tempfile.TemporaryDirectory() as folder:
         sys.path.insert(0, str(ROOT / "tests"))
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [sys.path[0], os.getenv("PYTHONPATH")]))
@@ -103,20 +105,21 @@ def main():
 
         generator, pairs = random.Random(options.seed), itertools.product(ALGORITHMS, DRIVERS)
         subjects = {pair: Trials(folder, *pair, generator, LONGER) for pair in pairs}
-        kills = kill_trials(subjects, options.kills, stats)
-        files, steps = other_trials({} if options.only_kills else subjects, DAMAGES, folder, stats)
+        kills = kill_trials(subjects, options.kills, tally)
+        files, steps = other_trials({} if options.only_kills else subjects, DAMAGES, folder, tally)
     moments, kills["all", "both"] = ("starting", "training", "saving"), sum(kills.values(), collections.Counter())
-    report(
-        "faults/kills",
-        ["Algorithm", "Driver", "SIGKILLs that changed no bit", *(f"while {moment}" for moment in moments)],
-        [[*subject, count.total(), *(count[moment] for moment in moments)] for subject, count in kills.items()],
-    )
-    rows = [[name, made, stats.passed[name]] for name, made in stats.made.items()]
+    if options.kills:
+        report(
+            "faults/kills",
+            ["Algorithm", "Driver", "SIGKILLs that changed no bit", *(f"while {moment}" for moment in moments)],
+            [[*subject, count.total(), *(count[moment] for moment in moments)] for subject, count in kills.items()],
+        )
+    rows = [[name, made, tally.passed[name]] for name, made in tally.made.items()]
     report("faults/faults", ["Trial", "Made", "Passed"], rows)
     if not options.only_kills:
         print(f"\nThe disk filled while writing: {', '.join(f'{file} {count}' for file, count in files.items())}.")
         print(f"Of {len(steps)} faults, {steps.count(0)} came before the first periodic checkpoint.")
-    sys.exit(stats.passed != stats.made)
+    sys.exit(tally.passed != tally.made)
 
 
 if __name__ == "__main__":

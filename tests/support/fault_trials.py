@@ -17,7 +17,10 @@ from support.forked import Forked
 from support.fragile_envs import ORDER
 from support.runs import learner_bits, small_flags
 
-DRIVERS = {"host": "support.fragile_envs:cartpole", "compiled": "support.fragile_envs:stride"}
+DRIVERS = {"host": ("cartpole", "pendulum"), "compiled": ("stride", "walk")}
+"""Each one's environments in `fragile_envs`: with Discrete actions, and with a Box."""
+
+_ACCEPT = "--accept_env_change"
 
 SAYS_WHERE = {
     "raise": r"(?s)(?=.*the simulator broke)(?=.*(environment \d|fragile_envs\.py))",
@@ -64,7 +67,12 @@ class Trials:
 
     def __init__(self, folder, algorithm, driver, random, settings=None):
         self._folder, self._random, self._name = folder, random, f"{algorithm} on the {driver} driver"
-        settings = {"env": "", "env_fn": DRIVERS[driver], "checkpoint_every": 200} | (settings or {})
+        env_fn = f"support.fragile_envs:{DRIVERS[driver][algorithm not in ('ppo', 'awr', 'dqn')]}"
+        settings = {"env": "", "env_fn": env_fn, "max_episode_steps": None, "checkpoint_every": 200} | (settings or {})
+        self._driver = driver
+        self.offline = algorithm in ("iql", "td3bc")  # at first, so that kills hit both phases
+        if self.offline:
+            settings |= {"dataset": self._recording(settings), "offline_updates": 2000, "offline_eval_every": 200}
         self._flags = [*small_flags(algorithm, settings), "--workdir=run"]
         self._whole = self._new_run()
         self._finish(self._whole)
@@ -157,8 +165,20 @@ class Trials:
         assert not (run / "summary.json").exists()
         step = Checkpoints(run).load_policy("latest")[1]
         (run.parent / ORDER).unlink()
-        assert (f"resuming at step {step:,}:" if step else "training:") in self._resume(run, workers)
+        # A compiled environment's trace is played at the start, so it has seen the huge rewards, which are now gone.
+        changed = kind == "divergence" and self._driver == "compiled"
+        said = self._resume(run, workers + [_ACCEPT] * changed)
+        assert (f"resuming at step {step:,}:" if step else "training:") in said, said
         return step
+
+    def _recording(self, settings):
+        """Episodes of a policy that has hardly trained."""
+        folder = self._new_run().parent
+        train = small_flags("sac", settings | {"total_steps": 200})
+        for flags in train, ["record", "--trust", "--sample", "--episodes=30", "--out=log.hdf5"]:
+            status, said = Forked(folder, [*flags, "--workdir=run"]).wait()
+            assert status == 0, said
+        return folder / "log.hdf5"
 
     def _new_run(self):
         return Path(tempfile.mkdtemp(dir=self._folder)) / "run"
@@ -170,6 +190,7 @@ class Trials:
 
     def _resume(self, run, more_flags=()):
         said = self._finish(run, more_flags)
-        different = [part for part, found in ending(run).items() if found != self._ending[part]]
+        afresh = ("the best checkpoint", "the summary") if _ACCEPT in more_flags else ()  # it starts `best` anew
+        different = [part for part, found in ending(run).items() if found != self._ending[part] and part not in afresh]
         assert not different, f"{run} differs from the uninterrupted run in {', '.join(different)}"
         return said

@@ -43,9 +43,13 @@ def cartpole():
     return _Fragile(gymnasium.make("CartPole-v1"))
 
 
-def stride():
-    """Compiled. Nothing in it outlasts an episode, so it goes wrong by chance, once in that many steps."""
-    env, (fault, steps) = pure_envs.stride(), _order()
+def pendulum():
+    return _Fragile(gymnasium.make("Pendulum-v1", max_episode_steps=15))
+
+
+def _fragile_by_chance(env):
+    """Nothing in a compiled environment outlasts an episode, so it goes wrong by chance, once in that many steps."""
+    fault, steps = _order()
 
     def step(key, place, action):
         place, observation, reward, *rest = env.step(key, place, action)
@@ -53,3 +57,11 @@ def stride():
         return place, observation, jnp.where(broken, _REWARDS.get(fault, 0.0), reward), *rest
 
     return dataclasses.replace(env, step=step, time_limit=6)
+
+
+def stride():
+    return _fragile_by_chance(pure_envs.stride())
+
+
+def walk():
+    return _fragile_by_chance(pure_envs.walk())
