@@ -19,7 +19,11 @@ import gymnasium
 from harness.common import ROOT, pathrl_command, run
 from harness.results import keep, markdown, outcome, spread
 
-SEEDS = [0, 1, 2]
+from pathrl.experiments.reports.groups import estimate
+
+# Configs are tuned on seeds from 10 to 99.
+THREE_SEEDS, FIVE_SEEDS, TEN_SEEDS = range(3), range(100, 105), range(100, 110)
+WORST_SHORTFALL = 0.3  # how far below its target the worst seed may end, as a share of the target's size
 CURVE_POINTS = 40
 
 TARGETS = {
@@ -27,10 +31,10 @@ TARGETS = {
     "acrobot": {"ppo": -80, "awr": -90, "dqn": -80},
     "pendulum": {"ppo": -170, "awr": -200, "sac": -170, "td3": -170},
     "lunarlander": {"ppo": 250, "awr": 229, "dqn": 200},
-    "halfcheetah": {"ppo": 5784, "awr": 3808, "sac": 8600, "td3": 6450},
-    "hopper": {"ppo": 2609, "awr": 2604, "sac": 3000, "td3": 2250},
-    "walker2d": {"ppo": 3589, "awr": 1628, "sac": 4200},
-    "ant": {"ppo": 3258, "awr": 1149, "sac": 3500},
+    "halfcheetah": {"ppo": 6900, "awr": 6000, "sac": 8600, "td3": 6450},
+    "hopper": {"ppo": 3300, "awr": 3400, "sac": 3000, "td3": 2250},
+    "walker2d": {"ppo": 4400, "awr": 4800, "sac": 4200},
+    "ant": {"ppo": 4000, "awr": 3500, "sac": 3500},
     "humanoid": {"sac": 3000},
     "breakout_minatar": {"ppo": 40, "dqn": 19},
     "inverted_pendulum": {"ppo": None},
@@ -43,10 +47,13 @@ class Trial(NamedTuple):
     overrides: dict
     target: float | None = None
     metric: str = "eval/return"
+    seeds: range = THREE_SEEDS
 
 
+HELD_OUT = dict.fromkeys(("ppo_halfcheetah", "ppo_hopper", "awr_halfcheetah", "awr_walker2d", "awr_ant"), FIVE_SEEDS)
+HELD_OUT |= {"awr_cartpole": TEN_SEEDS, "awr_hopper": range(105, 110)}  # an earlier config had seen the usual five
 TUNED = {
-    f"{algorithm}_{task}": Trial(f"{algorithm}_{task}", {}, target)
+    (name := f"{algorithm}_{task}"): Trial(name, {}, target, seeds=HELD_OUT.get(name, THREE_SEEDS))
     for task, targets in TARGETS.items()
     for algorithm, target in targets.items()
 }
@@ -55,7 +62,7 @@ AUTHORS = {
     for task in ("lunarlander", "halfcheetah", "hopper", "walker2d", "ant")
 }
 CONTINUOUS = "InvertedPendulum-v5", "InvertedDoublePendulum-v5", "Reacher-v5"
-UNSEEN = {"ppo": CONTINUOUS, "awr": CONTINUOUS, "dqn": ("Acrobot-v1", "MountainCar-v0", "LunarLander-v3")}
+UNSEEN = {"ppo": CONTINUOUS, "awr": CONTINUOUS, "dqn": ("Acrobot-v1", "MountainCar-v0")}
 UNTUNED = {
     f"{algorithm}_on_{env}": Trial(algorithm, {"env": env, "total_steps": 100_000})
     for algorithm, envs in UNSEEN.items()
@@ -66,6 +73,9 @@ UNTUNED |= {
     for algorithm in ("sac", "td3")
     for env in CONTINUOUS
 }
+UNTUNED["dqn_on_LunarLander-v3"] = Trial(
+    "dqn", {"env": "LunarLander-v3", "total_steps": 300_000, "eval_every": 50_000}, 200, seeds=TEN_SEEDS
+)
 OFF_POLICY = {name: trial for name, trial in TUNED.items() if name.startswith(("sac", "td3"))}
 HINDSIGHT = {
     "dqn_bit_flipping": Trial("examples/bit_flipping.py", {}, 95, "eval/info/success"),
@@ -132,26 +142,37 @@ def mean_of(result, key):
     return statistics.fmean(one[key] for one in result["runs"])
 
 
+def verdict(finals, target, worst_too):
+    """A target is for the mean of the final evaluations."""
+    text = f"{target:,}: {outcome(statistics.fmean(finals) >= target)}"
+    floor = target - WORST_SHORTFALL * abs(target)
+    return text + f"; worst seed {floor:,.0f}: {outcome(min(finals) >= floor)}" * worst_too
+
+
 def table(results, trials):
-    """The header and the rows for `results`, by trial's name. A target is for the mean of the final evaluations."""
+    """The header and the rows for `results`, by trial's name."""
     rows, timed = [], bool(results.keys() & (OFF_POLICY | HINDSIGHT).keys())
+    robust = bool(results.keys() & GROUPS["scores"].keys())
     for name, result in results.items():
-        (config, _, target, _), settings = trials[name], result["config"]
-        baseline = f"a random policy: {result['random_return']:,.0f}" if "random_return" in result else ""
-        verdict = baseline if target is None else f"{target:,}: {outcome(mean_of(result, 'final') >= target)}"
+        trial, settings, finals = trials[name], result["config"], [one["final"] for one in result["runs"]]
+        against = f"a random policy: {result['random_return']:,.0f}" if "random_return" in result else ""
+        if trial.target is not None:
+            against = verdict(finals, trial.target, robust)
         budget = f"{settings['total_steps']:,}", settings["eval_episodes"]
-        returns = (spread([one[key] for one in result["runs"]]) for key in ("final", "best"))
+        returns = spread(finals), spread([one["best"] for one in result["runs"]])
+        extremes = ["{:,.0f} ({:,.0f} to {:,.0f})".format(*estimate(finals)), f"{min(finals):,.0f}"] * robust
         minutes = [f"{max(one['seconds'] for one in result['runs']) / 60:.1f}"] * timed
         task = (settings["env"] or settings["env_fn"]).rpartition(":")[2]
-        rows.append([f"`{config}`", task, *budget, *returns, verdict, *minutes])
-    header = ["Config", "Task", "Steps", "Episodes", "Final: mean (seeds)", "Best: mean (seeds)", "Against"]
-    return header + ["Minutes, slowest seed"] * timed, rows
+        rows.append([f"`{trial.config}`", task, *budget, *returns, *extremes, against, *minutes])
+    header = ["Config", "Task", "Steps", "Episodes", "Final: mean (seeds)", "Best: mean (seeds)"]
+    header += ["Final: IQM (95% interval)", "Worst"] * robust
+    return [*header, "Against", *["Minutes, slowest seed"] * timed], rows
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(TRIALS), help="configs, or names of untuned trials")
-    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS, help="tune on others than 0, 1 and 2")
+    parser.add_argument("--seeds", nargs="+", type=int, help="in place of the published ones; tune on 10 to 99")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="config overrides")
     parser.add_argument("--out", type=Path, default=ROOT / "runs" / "scores")
     arguments = parser.parse_args()
@@ -164,7 +185,7 @@ def main():
     def measure(name):
         trial, core = trials[name]._replace(overrides=trials[name].overrides | overrides), cores.get()
         try:
-            result = result_of(sweep(trial, arguments.seeds, arguments.out, core), trial.metric)
+            result = result_of(sweep(trial, [*(arguments.seeds or trial.seeds)], arguments.out, core), trial.metric)
         finally:
             cores.put(core)
         if name in UNTUNED:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..trainers.drivers.migrations import FIRST_VERSION, RUN_FORMAT, migrated_config, predates_its_algorithm
+from ..trainers.drivers.migrations import FIRST_VERSION, RUN_FORMAT, NewDefault, migrated_config, predates_its_algorithm
+from ..trainers.drivers.retuned import BEFORE_5
 from ..utils.errors import InputError, one_line, suggest
 from ..utils.io.files import PathLike, read_json
 from ..utils.system.imports import run_python_file
@@ -57,6 +58,7 @@ def load_config(name: PathLike, overrides: Mapping[str, Any] | None = None, *, t
     path, overrides, algorithm = Path(name).expanduser(), overrides or {}, str(name).partition("_")[0]
     if str(name) in (packaged := _packaged(algorithm)):
         config = with_overrides(packaged[algorithm](), {} if str(name) == algorithm else packaged[str(name)]())
+        config = dataclasses.replace(config, packaged=str(name))
     elif path.suffix.lower() == ".json":
         config = _with_code_loaded(_from_json(read_json(path), path, trust), flatten(overrides), trust)
     elif is_zoo_file(path):
@@ -69,6 +71,14 @@ def load_config(name: PathLike, overrides: Mapping[str, Any] | None = None, *, t
         )
         raise InputError(f"there is no config {str(name)!r}; {fix}")
     return with_overrides(config, overrides)
+
+
+def retunings(config: Config) -> list[NewDefault]:
+    """What has changed in the packaged config that this one was made from."""
+    if (name := vars(config)["packaged"]) not in BEFORE_5:
+        return []
+    now = flatten(as_json(load_config(name)))
+    return [NewDefault(5, key, before, now[key]) for key, before in BEFORE_5[name].items()]
 
 
 def _from_json(values: Any, source: PathLike, trust: bool) -> Config:

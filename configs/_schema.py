@@ -149,6 +149,7 @@ class Config(RunSettings):
 
     Args:
         agent: an algorithm's settings, such as a `PpoConfig`.
+        packaged: filled in for you, and no setting: the name of the packaged config that this one was made from.
         **settings: the run's own, such as `env`, `seed` and `total_steps`. `pathrl configs NAME` lists them with their
             help.
 
@@ -165,6 +166,11 @@ class Config(RunSettings):
 
     agent: AgentConfig = dataclasses.field(metadata={"help": "The algorithm's settings."})
     agent_class: AgentClass | None = setting(None, "Where an algorithm of your own is defined; filled in for you.")
+    packaged: dataclasses.InitVar[str] = ""  # `replace` carries it along, and nothing stores or compares it
+
+    def __post_init__(self, packaged: str) -> None:
+        object.__setattr__(self, "packaged", packaged)
+        super().__post_init__()
 
     def check(self) -> None:
         super().check()

@@ -3,6 +3,35 @@
 from pathrl.configs import Config, Overrides
 from pathrl.trainers.awr import AwrConfig
 
+_LEAN: Overrides = {
+    "num_envs": 4,
+    "eval_every": 100_000,
+    "agent.td_lambda": 0.9,
+    "agent.temperature": 1.0,
+    "agent.schedule": "linear",
+    "agent.learn_std": True,
+    "agent.action_std": 0.6,
+    # AWR stays close to its buffer's policies, so a short buffer lets it move faster.
+    "agent.buffer_size": 16_000,
+    "agent.actor_steps": 150,
+    "agent.critic_steps": 100,
+}
+_LOCOMOTION = _LEAN | {
+    "agent.anchored": True,
+    "agent.temperature": 1.5,
+    "agent.weight_clip": 8.0,
+    "agent.learning_rate": 7e-4,
+    "agent.entropy_bonus": 5e-3,
+    "agent.action_bound_weight": 0.1,
+    "agent.collect_steps": 2000,
+    "agent.buffer_size": 10_000,
+    "agent.actor_steps": 60,
+    "agent.critic_steps": 60,
+    "agent.activation": "tanh",
+    "agent.critic_activation": "relu",
+    "agent.normalizer_samples": None,
+}
+
 
 def get_config() -> Config:
     """AWR's general defaults; needs --config.env."""
@@ -20,7 +49,7 @@ def get_config() -> Config:
 
 def awr_acrobot() -> Overrides:
     """AWR on Acrobot-v1."""
-    return awr_walker2d() | {
+    return _LEAN | {
         "env": "Acrobot-v1",
         "total_steps": 500_000,
         "eval_every": 50_000,
@@ -34,19 +63,23 @@ def awr_acrobot() -> Overrides:
 
 def awr_ant() -> Overrides:
     """AWR on Ant-v5."""
-    return awr_walker2d() | {
+    return _LOCOMOTION | {
         "env": "Ant-v5",
+        "num_envs": 2,
+        "agent.buffer_size": 6100,
         "agent.hidden_sizes": (64, 64),
-        "agent.activation": "tanh",
-        "agent.observation_clip": 5.0,
-        "agent.action_std": 0.25,
-        "agent.learning_rate": 5e-4,
+        "agent.critic_activation": None,
+        "agent.gamma": 0.98,
         "agent.td_lambda": 0.8,
-        "agent.collect_steps": 4000,
-        "agent.buffer_size": 12_000,
-        "agent.critic_steps": 150,
-        # Sharper weights reward lucky leaps and overlook the falls, and episodes then get ever shorter.
-        "agent.temperature": 1.5,
+        "agent.action_std": 0.25,
+        "agent.entropy_bonus": 0.01,
+        "agent.learning_rate": 4e-4,
+        "agent.critic_learning_rate": 5e-4,
+        "agent.actor_steps": 48,
+        "agent.critic_steps": 48,
+        # Rare falls make up most of the advantages' spread. They must count in full, and the rest must still count.
+        "agent.temperature": 0.5,
+        "agent.weight_clip": 20.0,
     }
 
 
@@ -72,16 +105,13 @@ def awr_cartpole() -> Overrides:
 
 def awr_halfcheetah() -> Overrides:
     """AWR on HalfCheetah-v5."""
-    return {
+    return _LOCOMOTION | {
         "env": "HalfCheetah-v5",
-        "eval_every": 100_000,
+        "num_envs": 2,
+        "agent.buffer_size": 6100,
         "agent.gamma": 0.98,
-        "agent.td_lambda": 0.8,
-        "agent.collect_steps": 2000,
-        "agent.learn_std": True,
-        "agent.action_std": 0.6,
-        "agent.temperature": 1.0,
-        "agent.schedule": "linear",
+        "agent.td_lambda": 0.85,
+        "agent.action_std": 0.4,
     }
 
 
@@ -105,8 +135,13 @@ def awr_hopper() -> Overrides:
     """AWR on Hopper-v5."""
     return awr_walker2d() | {
         "env": "Hopper-v5",
+        "agent.hidden_sizes": (64, 64),
+        "agent.action_std": 0.5,
+        "agent.entropy_bonus": 2e-3,
+        "agent.action_bound_weight": 0.1,
+        "agent.td_lambda": 0.93,
         # With a shorter horizon, the hopper trades its balance for speed.
-        "agent.gamma": 0.995,
+        "agent.gamma": 0.994,
     }
 
 
@@ -120,7 +155,7 @@ def awr_hopper_paper() -> Overrides:
 
 def awr_lunarlander() -> Overrides:
     """AWR on LunarLander-v3; needs the box2d extra."""
-    return awr_walker2d() | {
+    return _LEAN | {
         "env": "LunarLander-v3",
         "eval_episodes": 20,
         "agent.gamma": 0.995,
@@ -164,19 +199,14 @@ def awr_pendulum() -> Overrides:
 
 def awr_walker2d() -> Overrides:
     """AWR on Walker2d-v5."""
-    return {
+    return _LOCOMOTION | {
         "env": "Walker2d-v5",
-        "num_envs": 4,
-        "eval_every": 100_000,
-        "agent.td_lambda": 0.9,
+        "agent.gamma": 0.992,
         "agent.temperature": 1.0,
-        "agent.schedule": "linear",
-        "agent.learn_std": True,
-        "agent.action_std": 0.6,
-        # AWR stays close to its buffer's policies, so a short buffer lets it move faster.
-        "agent.buffer_size": 16_000,
-        "agent.actor_steps": 150,
-        "agent.critic_steps": 100,
+        "agent.learning_rate": 1e-3,
+        "agent.entropy_bonus": 3e-3,
+        # A mean beyond the bounds acts harder without its noise than it did with it, and the walker then falls.
+        "agent.action_bound_weight": 1.0,
     }
 
 

@@ -3,6 +3,15 @@
 from pathrl.configs import Config, Overrides
 from pathrl.trainers.ppo import PpoConfig
 
+_LOCOMOTION: Overrides = {
+    "eval_every": 100_000,
+    "agent.batch_size": 256,
+    "agent.schedule": "linear",
+    "agent.recompute_advantages": True,
+    "agent.value_weight": 0.25,
+    "agent.critic_activation": "relu",
+}
+
 
 def get_config() -> Config:
     """PPO's general defaults; needs --config.env."""
@@ -128,47 +137,39 @@ def ppo_go1_joystick() -> Overrides:
 
 def ppo_halfcheetah() -> Overrides:
     """PPO on HalfCheetah-v5."""
-    # Tianshou's MuJoCo settings, with a shorter horizon, less noise and standardised advantages.
-    return {
+    return _LOCOMOTION | {
         "env": "HalfCheetah-v5",
-        "num_envs": 1,
-        "eval_every": 100_000,
-        "agent.rollout_steps": 2048,
+        "agent.hidden_sizes": (128, 64),
+        "agent.learning_rate": 4e-4,
         "agent.gamma": 0.98,
-        "agent.gae_lambda": 0.9,
-        "agent.schedule": "linear",
+        "agent.gae_lambda": 0.85,
         "agent.action_std": 0.4,
-        "agent.value_weight": 0.25,
-        "agent.recompute_advantages": True,
+        "agent.entropy_bonus": 4e-3,
     }
 
 
 def ppo_hopper() -> Overrides:
     """PPO on Hopper-v5."""
-    return {
+    return _LOCOMOTION | {
         "env": "Hopper-v5",
-        "eval_every": 100_000,
-        "agent.activation": "relu",
-        "agent.rollout_steps": 128,
-        "agent.batch_size": 128,
-        "agent.learning_rate": 6e-4,
-        "agent.schedule": "linear",
-        "agent.recompute_advantages": True,
-        "agent.value_weight": 0.25,
-        # Learned noise shrinks early, and the hopper then settles for standing still.
-        "agent.learn_std": False,
-        "agent.action_std": 0.35,
+        "agent.learning_rate": 1e-3,
+        # With a shorter horizon, the hopper trades its balance for speed.
+        "agent.gamma": 0.995,
+        "agent.action_std": 0.5,
+        "agent.entropy_bonus": 2e-3,
     }
 
 
 def ppo_hopper_quick() -> Overrides:
     """PPO on Hopper-v5, for a good policy soon."""
-    return ppo_hopper() | {
-        "agent.activation": "tanh",
-        "agent.batch_size": 256,
+    return _LOCOMOTION | {
+        "env": "Hopper-v5",
+        "agent.critic_activation": None,
+        "agent.rollout_steps": 128,
         "agent.learning_rate": 1.5e-3,
         "agent.gae_lambda": 0.97,
         # With less noise or a longer horizon, the hopper often learns to stand still first.
+        "agent.learn_std": False,
         "agent.action_std": 0.6,
     }
 

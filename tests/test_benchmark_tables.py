@@ -49,4 +49,4 @@ def test_each_score_is_of_its_config_as_it_is_packaged(tables, monkeypatch):
         shared = (packaged.keys() & used.keys()) - {"schedule_steps"}
         shared |= {key for key in packaged.keys() | used.keys() if key.startswith("env_kwargs.")}
         assert {key: used.get(key) for key in shared} == {key: packaged.get(key) for key in shared}, name
-        assert [run["seed"] for run in result["runs"]] == [0, 1, 2]
+        assert [run["seed"] for run in result["runs"]] == [*trial.seeds]

@@ -1,5 +1,6 @@
 """A run of an earlier release goes on under the command that made it, with the settings that it had."""
 
+import dataclasses
 import json
 import shutil
 
@@ -30,6 +31,8 @@ def assert_same_settings(now, then):
         None if now["algorithm"] == "dqn" else 0.01,
         False,
     )
+    assert not now.get("agent.anchored")
+    assert now.get("agent.critic_activation") is None
     assert now["agent.normalize_returns"] == then.get("agent.normalize_returns", False)
     assert now["agent.normalize_observations"] == then.get("agent.normalize_observations", False)
 
@@ -49,7 +52,7 @@ def test_the_first_command_extends_a_run_again_and_again(name, settings):
     for steps in (120, 300, 500):
         assert main([*flags, f"--config.total_steps={steps}"]) == 0
     now = json.loads(RunDirectory(run).config.read_text())
-    assert (now["format_version"], rows(run)[: len(before)], rows(run)[-1]["step"] >= 500) == (4, before, True)
+    assert (now["format_version"], rows(run)[: len(before)], rows(run)[-1]["step"] >= 500) == (5, before, True)
     changing = ("format_version", "versions", "total_steps")
     assert_same_settings(now, {key: value for key, value in then.items() if key not in changing})
 
@@ -59,6 +62,19 @@ def test_a_new_run_does_not_take_an_old_default_for_a_new_one():
     train(load_config("awr", settings | {"agent.min_std": 0.01}), "run")
     with pytest.raises(InputError, match=r"agent.min_std is 0.01 there and null here"):
         train(load_config("awr", settings), "run")
+
+
+def test_a_config_that_was_tuned_again_keeps_its_runs_values_and_no_other_command_gets_them(tmp_path):
+    stored = {"format": "pathrl run", "format_version": 1} | PACKAGED["ppo_hopper"]
+    stored["agent"] = stored["agent"] | {"learning_rate": 0.5}
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    continued, flags = RunDirectory(tmp_path).continued, {"agent.learning_rate": 0.5}
+    agent = continued(dataclasses.replace(load_config("ppo_hopper", flags), video=False)).agent
+    assert (agent.gamma, agent.learning_rate, agent.critic_activation) == (0.99, 0.5, None)
+    with pytest.raises(InputError, match=r"\(agent.gamma is 0.99 there and 0.9 here\)"):
+        continued(load_config("ppo_hopper", flags | {"agent.gamma": 0.9}))
+    with pytest.raises(InputError, match=r"\(agent.gamma is 0.99 there and 0.995 here\)"):
+        continued(load_config(tmp_path / "config.json", {"agent.gamma": load_config("ppo_hopper").agent.gamma}))
 
 
 def test_paths_that_wait_for_ppo_move_into_a_buffer_of_another_size():

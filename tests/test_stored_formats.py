@@ -18,7 +18,7 @@ from support.puzzles import Orchestra
 from support.runs import rows
 
 
-@pytest.fixture(params=["v1", "v2", "v3", "v4"])
+@pytest.fixture(params=["v1", "v2", "v3", "v4", "v5"])
 def stored(request, tmp_path):
     return shutil.copytree(FIXTURES / request.param, tmp_path / "stored")
 
@@ -45,7 +45,7 @@ def test_runs_evaluate_and_extend(stored, name):
 
 
 @pytest.mark.filterwarnings("ignore:environments .* could not be replayed")
-@pytest.mark.parametrize("stored", ["v3", "v4"], indirect=True)
+@pytest.mark.parametrize("stored", ["v3", "v4", "v5"], indirect=True)
 @pytest.mark.parametrize("name", ["sac", "td3", "iql", "td3bc"])
 def test_runs_with_twin_critics_do_too(stored, name, monkeypatch):
     monkeypatch.chdir(stored)
@@ -53,6 +53,15 @@ def test_runs_with_twin_critics_do_too(stored, name, monkeypatch):
     assert evaluate(name)["return_mean"] == pytest.approx(before[-1]["eval/return"], rel=1e-3)
     assert train(load_config(f"{name}/config.json", {"total_steps": 300}), name).summary["steps"] >= 300
     assert rows(name)[: len(before)] == before
+
+
+@pytest.mark.filterwarnings("ignore:environments .* could not be replayed")
+@pytest.mark.parametrize("stored", ["v5"], indirect=True)
+def test_an_anchored_run_still_knows_its_buffers_actions(stored):
+    run, before = stored / "anchored", rows(stored / "anchored")
+    train(load_config(run / "config.json", {"total_steps": 200}), run)
+    assert rows(run)[: len(before)] == before
+    assert abs(rows(run)[len(before)]["train/importance_ratio"] - 1) > 1e-4
 
 
 @pytest.mark.filterwarnings("error:this run will differ")

@@ -43,5 +43,5 @@ def draw(results, path):
     handles = [Line2D([], [], color=colour, linewidth=2.2) for colour in COLOUR_OF.values()]
     handles.append(Line2D([], [], color="grey", **TARGET_STYLE))
     figure.legend(handles, [*LABELS.values(), "target"], loc="outside lower center", ncols=len(handles), frameon=False)
-    figure.suptitle("Evaluation return against environment steps: three seeds and their mean")
+    figure.suptitle("Evaluation return against environment steps: each seed, and their mean")
     figure.savefig(path)

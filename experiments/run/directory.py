@@ -17,6 +17,7 @@ from typing import Any, Literal, TypeAlias
 
 from ... import __version__
 from ...configs import Config
+from ...configs._loading import retunings
 from ...configs._schema import (
     HISTORY_KEYS,
     RunSettings,
@@ -186,7 +187,7 @@ class RunDirectory:
         saved, given = flatten_keywords(stored), flatten_keywords(as_json(config))
         kept = {key: saved[key] for key in HISTORY_KEYS if key in saved}
         if saved.get("algorithm") == config.algorithm:
-            for change in defaults_changed_since(stored):
+            for change in defaults_changed_since(stored, retunings(config)):
                 if (saved.get(change.key, UNSET), given.get(change.key, UNSET)) == (change.before, change.after):
                     kept[change.key] = change.before
         config = with_overrides(config, kept) if kept else config

@@ -147,5 +147,5 @@ def test_anchored_runs_resume_exactly_and_an_actor_that_stands_still_has_ratios_
     assert learner_bits("parts") == learner_bits("whole")
     train(small_config("awr", settings | {"agent.learning_rate": 0}), "still")
     moving, still = ([row.get("train/importance_ratio", 1) for row in rows(run)] for run in ("whole", "still"))
-    assert np.allclose(still, 1, atol=1e-4)
+    assert_allclose(still, 1, atol=1e-4)
     assert np.ptp(moving) > 0.01

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from ...utils.trees import Tree
 from ..policies.policy import seen_space
 
 CHECKPOINT_FORMAT = Format("pathrl checkpoint", 4, unsealed=(rb'{"__metadata__":{"pathrl":"{\"format\"',))  # version 1
-RUN_FORMAT = Format("pathrl run", 4)
+RUN_FORMAT = Format("pathrl run", 5)
 """The version of a run's directory as a whole, stamped in its config.json."""
 
 FIRST_VERSION = "first_format_version"
@@ -58,9 +58,10 @@ NEW_DEFAULTS = [
 ]
 
 
-def defaults_changed_since(stored: dict[str, Any]) -> list[NewDefault]:
-    """Those that a run keeps as they were, given its migrated config.json."""
-    newer = [change for change in NEW_DEFAULTS if change.version > stored.get(FIRST_VERSION, RUN_FORMAT.version)]
+def defaults_changed_since(stored: dict[str, Any], retuned: Sequence[NewDefault] = ()) -> list[NewDefault]:
+    """Those that a run keeps as they were, given its migrated config.json and the `retunings` of its config."""
+    first = stored.get(FIRST_VERSION, RUN_FORMAT.version)
+    newer = [change for change in (*NEW_DEFAULTS, *retuned) if change.version > first]
     return [change for change in newer if not change.algorithms or stored.get("algorithm") in change.algorithms]
 
 
@@ -76,7 +77,7 @@ def failures_are_unmarked(stored: dict[str, Any]) -> bool:
 
 def migrated_config(values: dict[str, Any]) -> dict[str, Any]:
     """A run's config.json, with each newer setting at the value that gives the behaviour it had."""
-    version, steps = values["format_version"], {1: _config_to_2, 2: _config_to_3, 3: _config_to_4}
+    version, steps = values["format_version"], {1: _config_to_2, 2: _config_to_3, 3: _config_to_4, 4: _config_to_5}
     return {FIRST_VERSION: version} | _migrated(copy.deepcopy(values), version, steps) | RUN_FORMAT.stamp
 
 
@@ -129,6 +130,12 @@ def _config_to_4(values: dict[str, Any]) -> None:
         agent["actor_keys"] = []
         if values.get("algorithm") in ("td3", "td3bc") and not values.get("agent_class"):
             agent.pop("saturation_weight", None)  # no release had it
+
+
+def _config_to_5(values: dict[str, Any]) -> None:
+    if isinstance(agent := values.get("agent"), dict) and "actor_init_output_scale" in agent:
+        agent["critic_activation"] = None
+        agent |= {"anchored": False} if "actor_loss_weight" in agent else {}
 
 
 def _normalizers_of_1(normalizes: bool, clip: float | None) -> dict[str, Any]:
