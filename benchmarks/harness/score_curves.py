@@ -8,7 +8,7 @@ from scores import AUTHORS, TARGETS
 
 from pathrl.experiments.reports.figure import COLOURS
 
-COLUMNS = 5
+COLUMNS = 4
 LABELS = {"ppo": "PPO", "awr": "AWR", "dqn": "DQN", "authors": "AWR, the authors' preset", "sac": "SAC", "td3": "TD3"}
 COLOUR_OF = dict(zip(LABELS, COLOURS, strict=False))
 TARGET_STYLE = {"linestyle": (0, (4, 3)), "linewidth": 1}
@@ -29,7 +29,8 @@ def draw(results, path):
     tasks = {task: targets for task, targets in TARGETS.items() if all(targets.values())}
     rows = -(-len(tasks) // COLUMNS)
     figure = Figure(figsize=(14, 2.8 * rows + 0.7), dpi=110, layout="constrained")
-    for axes, (task, targets) in zip(figure.subplots(rows, COLUMNS).flat, tasks.items(), strict=False):
+    for place, (task, targets) in enumerate(tasks.items(), 1):
+        axes = figure.add_subplot(rows, COLUMNS, place)
         for algorithm, target in targets.items():
             if result := results.get(f"{algorithm}_{task}"):
                 draw_seeds(axes, result, COLOUR_OF[algorithm])
