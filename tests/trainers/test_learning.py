@@ -117,7 +117,8 @@ def test_layout_and_padding_change_nothing(config, buffer):
     wide = to_batch(buffer, 6, 16)
     wide.observations[wide.mask == 0] = wide.rewards[wide.mask == 0] = np.nan
     packed, padded = (update(config, state, batch, Progress(13)) for batch in (to_batch(buffer, 1), wide))
-    for ours, theirs in zip(*(jax.tree.leaves((u.state[:-1], u.metrics)) for u in (packed, padded)), strict=True):
+    results = (jax.tree.leaves((u.state._replace(key=None), u.metrics)) for u in (packed, padded))
+    for ours, theirs in zip(*results, strict=True):
         assert_allclose(ours, theirs, atol=1e-5, rtol=1e-5)
     assert not np.allclose(packed.state.params["critic"][0]["kernel"], state.params["critic"][0]["kernel"])
 
