@@ -40,7 +40,7 @@ def run(name):
         return x + 1
 
     program.__name__ = name
-    assert jax.jit(program)(np.int32(1)) == 2
+    assert int(jax.jit(program)(np.int32(1))) == 2  # comparing arrays would compile a second program
 
 
 def programs(folder):
