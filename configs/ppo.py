@@ -9,7 +9,6 @@ _LOCOMOTION: Overrides = {
     "agent.schedule": "linear",
     "agent.recompute_advantages": True,
     "agent.value_weight": 0.25,
-    "agent.critic_activation": "relu",
 }
 
 
@@ -36,16 +35,11 @@ def ppo_acrobot() -> Overrides:
 
 def ppo_ant() -> Overrides:
     """PPO on Ant-v5."""
-    return {
+    return _LOCOMOTION | {
         "env": "Ant-v5",
-        "eval_every": 100_000,
         "agent.epochs": 6,
-        "agent.batch_size": 256,
-        "agent.schedule": "linear",
         "agent.gamma": 0.98,
         "agent.gae_lambda": 0.8,
-        "agent.recompute_advantages": True,
-        "agent.value_weight": 0.25,
         "agent.action_std": 0.3,
     }
 
@@ -140,6 +134,7 @@ def ppo_halfcheetah() -> Overrides:
     return _LOCOMOTION | {
         "env": "HalfCheetah-v5",
         "agent.hidden_sizes": (128, 64),
+        "agent.critic_activation": "relu",
         "agent.learning_rate": 4e-4,
         "agent.gamma": 0.98,
         "agent.gae_lambda": 0.85,
@@ -152,6 +147,7 @@ def ppo_hopper() -> Overrides:
     """PPO on Hopper-v5."""
     return _LOCOMOTION | {
         "env": "Hopper-v5",
+        "agent.critic_activation": "relu",
         "agent.learning_rate": 1e-3,
         # With a shorter horizon, the hopper trades its balance for speed.
         "agent.gamma": 0.995,
@@ -164,7 +160,6 @@ def ppo_hopper_quick() -> Overrides:
     """PPO on Hopper-v5, for a good policy soon."""
     return _LOCOMOTION | {
         "env": "Hopper-v5",
-        "agent.critic_activation": None,
         "agent.rollout_steps": 128,
         "agent.learning_rate": 1.5e-3,
         "agent.gae_lambda": 0.97,
@@ -257,18 +252,13 @@ def ppo_pong() -> Overrides:
 
 def ppo_walker2d() -> Overrides:
     """PPO on Walker2d-v5."""
-    return {
+    return _LOCOMOTION | {
         "env": "Walker2d-v5",
-        "eval_every": 100_000,
         "agent.hidden_sizes": (128, 128),
         "agent.rollout_steps": 512,
         "agent.epochs": 15,
-        "agent.batch_size": 256,
         "agent.learning_rate": 5e-4,
-        "agent.schedule": "linear",
         "agent.gae_lambda": 0.9,
-        "agent.recompute_advantages": True,
-        "agent.value_weight": 0.25,
         "agent.action_std": 0.5,
         "agent.entropy_bonus": 2e-3,
     }

@@ -103,8 +103,9 @@ class ActorCritic:
             # ReLU passes, as packaged configs have it.
             names = "critic_hidden_sizes", *["critic_activation"] * (config.critic_activation != "relu")
             config.refuse_unused("with agent.share_network, the CNN or agent.network", *names)
-        own: dict[str, Any] = {"hidden_sizes": config.critic_hidden_sizes, "activation": config.critic_activation}
-        self._critic_body = dataclasses.replace(views.critic, **{k: v for k, v in own.items() if v is not None}).body
+        given = {"hidden_sizes": config.critic_hidden_sizes, "activation": config.critic_activation}
+        own: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        self._critic_body = (dataclasses.replace(views.critic, **own) if own else views.critic).body
         self._critic = (Body([], body.activation, body.head_shape(1)[0]) if shared else self._critic_body).network(1)
         self.chunk = 32 if views.actor.convolves or views.critic.convolves else 512  # samples to evaluate at a time
         self.window = config.memory_window if config.memory_size else 1  # consecutive samples in a minibatch
