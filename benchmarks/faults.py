@@ -77,8 +77,6 @@ def other_trials(subjects, damages, folder, tally):
         with small_file_system(folder, "80k") if driver == "host" else contextlib.nullcontext() as mounted:
             if mounted:
                 errors.append(tally.attempt("Full disk: a small tmpfs", trials.full_file_system, *mounted))
-        if trials.offline:  # an environment's faults would come in the evaluations of its offline updates
-            continue
         names = {"nan": "A NaN reward", "divergence": "A loss that diverges"}
         if driver == "host":
             names |= {"raise": "An environment that raises", "hang": "A worker that hangs"}

@@ -32,7 +32,7 @@ class Outbox(HostStore):
         self.messages, self.version, self.steps = list[PathMessage](), 0, 0
 
     def add_path(self, path: Path) -> bool:
-        if finite := all_finite((path.actions, path.rewards)):
+        if finite := all_finite(path.rewards):
             self.messages.append(PathMessage(path, self.version))
             self.steps += len(path.rewards)
         return finite

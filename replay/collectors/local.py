@@ -90,6 +90,8 @@ class LocalCollector(Collector):
             t = self._cursor
             tree_assign(segment_observations, t, observations)
             segment_actions[t] = actions = act(observations, self._noise[t])
+            if not all_finite(actions):  # it must never reach a simulator, or a robot
+                raise RunError(f"the policy gave a non-finite action (step {self.steps} of the run)")
             rewards, ends, idle = envs.step(to_env(actions))
             segment_rewards[t] = rewards
             self._cursor += 1
@@ -138,8 +140,8 @@ class LocalCollector(Collector):
             self._earlier[end.env] = []
             if not self.store.add_path(Path(observations, actions, rewards.astype(np.float32), end.terminated)):
                 raise RunError(
-                    f"an episode of environment {end.env} holds a non-finite action, or a reward too large for "
-                    f"float32 (step {self.steps} of the run)"
+                    f"an episode of environment {end.env} holds a reward too large for float32 "
+                    f"(step {self.steps} of the run)"
                 )
         elif self._cursor == self._flushed:  # an episode that is cut from outside
             self.store.cut(end.env, end.final_observation)

@@ -24,7 +24,7 @@ class Fault(NamedTuple):
     step: Array
 
 
-FAULTS = (None, "reward", "observation", "mask")
+FAULTS = (None, "reward", "observation", "mask", "action")
 
 
 class StepStats(NamedTuple):
@@ -38,7 +38,7 @@ class StepStats(NamedTuple):
 
     def plus(self, later: "StepStats") -> "StepStats":
         total = jax.tree.map(jnp.add, self, later)
-        fault = tree_where(self.fault.kind > 0, self.fault, later.fault)
+        fault = tree_where(jnp.any(self.fault.kind > 0), self.fault, later.fault)  # later ones may be its effects
         return total._replace(fault=fault, longest=jnp.maximum(self.longest, later.longest))
 
     def total(self) -> "StepStats":
@@ -56,6 +56,7 @@ def faults_of(spaces: Spaces, steps: Transitions, lengths: Array, misfits: tuple
     """Of each of `[T, N]` steps. `misfits` are the codes of the observations before and after them."""
     before, after = finite_rows(steps.observations, 2), finite_rows(steps.next_observations, 2)
     kinds = steps.mask * jnp.where(before & ~jnp.isfinite(steps.rewards), 1, jnp.where(before & after, 0, 2))
+    kinds = jnp.where(steps.mask & before & ~finite_rows(steps.actions, 2), FAULTS.index("action"), kinds)
     if spaces.masked:
         flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), steps.observations)
         stuck = steps.mask & before & ~allows_an_action(spaces, flat).reshape(kinds.shape)

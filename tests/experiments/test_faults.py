@@ -8,14 +8,18 @@ import shutil
 from pathlib import Path
 from unittest import mock
 
+import gymnasium
+import numpy as np
 import pytest
 
 from pathrl import InputError, RunError, evaluate, load_policy, train
 from pathrl.experiments.ray.run_sync import RunReceiver, RunSender, for_resuming
 from pathrl.experiments.run.directory import RunDirectory
+from pathrl.replay.collectors.step_stats import FAULTS, Fault, StepStats
 from pathrl.trainers.drivers.checkpoints import Checkpoints
 from pathrl.utils.io.files import Format
 from pathrl.utils.io.tree_files import save_tree
+from support import pure_envs
 from support.envs import Faulty
 from support.fault_trials import Trials
 from support.runs import rows, small_config, stop_at
@@ -56,6 +60,31 @@ def test_a_divergence_names_a_way_on_that_works():
         train(lower, "next", lambda: Faulty("huge"))
     policy = train(lower, "next", lambda: Faulty("huge", at=-1)).policy
     assert repr(policy.params["network"]) == repr(load_policy("run").params["network"])
+
+
+class Checked(gymnasium.Wrapper):
+    def step(self, action):
+        assert np.isfinite(action).all()
+        return super().step(action)
+
+
+@pytest.mark.filterwarnings("ignore:overflow", "ignore:invalid value")
+@pytest.mark.parametrize("make", [lambda: Checked(gymnasium.make("Pendulum-v1")), pure_envs.walk])
+def test_a_policy_that_diverges_between_rows_is_blamed_and_not_the_environment(make):
+    settings = {"env": "", "agent.learning_rate": 1e30, "agent.warmup_steps": 110, "eval_every": 0}
+    with pytest.raises(RunError, match=r"update \d+ .* gave non-finite .*lower the learning rates"):
+        train(small_config("sac", settings), "run", make)
+
+
+def test_the_earliest_fault_of_a_row_is_reported_wherever_its_effects_come():
+    def stats(*kinds):
+        ones = np.ones((1, 2), np.int32)
+        return StepStats(
+            ones, ones, {"length": ones, "return": 1.0 * ones}, Fault(ones * kinds, ones * (0, 1), ones), ones
+        )
+
+    reward, action = FAULTS.index("reward"), FAULTS.index("action")
+    assert stats(0, 0).plus(stats(0, reward)).plus(stats(action, action)).total().fault == (reward, 1, 1)
 
 
 def damage(path):

@@ -67,12 +67,13 @@ class Trials:
 
     def __init__(self, folder, algorithm, driver, random, settings=None):
         self._folder, self._random, self._name = folder, random, f"{algorithm} on the {driver} driver"
-        env_fn = f"support.fragile_envs:{DRIVERS[driver][algorithm not in ('ppo', 'awr', 'dqn')]}"
+        name = DRIVERS[driver][algorithm not in ("ppo", "awr", "dqn")]
+        env_fn = f"support.fragile_envs:{name}"
         settings = {"env": "", "env_fn": env_fn, "max_episode_steps": None, "checkpoint_every": 200} | (settings or {})
-        self._driver = driver
-        self.offline = algorithm in ("iql", "td3bc")  # at first, so that kills hit both phases
-        if self.offline:
+        self._driver, self._offline = driver, algorithm in ("iql", "td3bc")
+        if self._offline:  # at first, so that kills hit both phases
             settings |= {"dataset": self._recording(settings), "offline_updates": 2000, "offline_eval_every": 200}
+            settings["eval_env_fn"] = f"support.fragile_envs:sound_{name}"  # or faults would never reach training
         self._flags = [*small_flags(algorithm, settings), "--workdir=run"]
         self._whole = self._new_run()
         self._finish(self._whole)
@@ -168,7 +169,8 @@ class Trials:
         # A compiled environment's trace is played at the start, so it has seen the huge rewards, which are now gone.
         changed = kind == "divergence" and self._driver == "compiled"
         said = self._resume(run, workers + [_ACCEPT] * changed)
-        assert (f"resuming at step {step:,}:" if step else "training:") in said, said
+        afresh = "resuming at offline update" if self._offline else "training:"
+        assert (f"resuming at step {step:,}:" if step else afresh) in said, said
         return step
 
     def _recording(self, settings):

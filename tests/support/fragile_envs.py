@@ -43,8 +43,12 @@ def cartpole():
     return _Fragile(gymnasium.make("CartPole-v1"))
 
 
+def sound_pendulum():
+    return gymnasium.make("Pendulum-v1", max_episode_steps=15)
+
+
 def pendulum():
-    return _Fragile(gymnasium.make("Pendulum-v1", max_episode_steps=15))
+    return _Fragile(sound_pendulum())
 
 
 def _fragile_by_chance(env):
@@ -61,6 +65,10 @@ def _fragile_by_chance(env):
 
 def stride():
     return _fragile_by_chance(pure_envs.stride())
+
+
+def sound_walk():
+    return dataclasses.replace(pure_envs.walk(), time_limit=6)
 
 
 def walk():

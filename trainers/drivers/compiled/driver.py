@@ -166,7 +166,7 @@ class CompiledLearner(Learner):
             rows.append(self._stamped(row, goal) if goal.offline else (step, row))
         if sound == count:
             return Advance(rows)
-        if stats.fault.kind[-1]:
+        if stats.fault.kind[-1] not in (0, FAULTS.index("action")):
             return Advance(rows, self._fault(*(column[-1] for column in stats.fault)))
         broken = [name for name, column in metrics.items() if not math.isfinite(column[-1])]
         return Advance(rows, diverged(self.updates + updates[-1], self.steps, broken))

@@ -9,7 +9,7 @@ import numpy as np
 from ....replay.collectors.base import Act, Collector
 from ....replay.stores.base import Draw, Moment
 from ....utils.arrays import Array
-from ....utils.errors import InputError
+from ....utils.errors import InputError, RunError
 from ....utils.seeding import Stream, stream_key
 from ....utils.trees import Tree, all_finite
 from ...algorithm import AgentConfig, as_arrays
@@ -119,8 +119,12 @@ class HostLearner(Learner):
             if plan := plan or self._plan(goal):
                 step, given = plan.pop()
                 early = self._start(given)  # before `act` waits for the last one, so that the device is never idle
-            if not collector.collect(self.act, should_stop):
-                return
+            try:
+                if not collector.collect(self.act, should_stop):
+                    return
+            except RunError:
+                self._checked_row()  # updates that have diverged since the last row are the cause
+                raise
             if early is not None and step == collector.steps:
                 store.skip(step)
                 self._accept(early)
