@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..trainers.drivers.migrations import FIRST_VERSION, RUN_FORMAT, NewDefault, migrated_config, predates_its_algorithm
-from ..trainers.drivers.retuned import BEFORE_5
+from ..trainers.drivers.retuned import BEFORE
 from ..utils.errors import InputError, one_line, suggest
 from ..utils.io.files import PathLike, read_json
 from ..utils.system.imports import run_python_file
@@ -75,10 +75,10 @@ def load_config(name: PathLike, overrides: Mapping[str, Any] | None = None, *, t
 
 def retunings(config: Config) -> list[NewDefault]:
     """What has changed in the packaged config that this one was made from."""
-    if (name := vars(config)["packaged"]) not in BEFORE_5:
-        return []
-    now = flatten(as_json(load_config(name)))
-    return [NewDefault(5, key, before, now[key]) for key, before in BEFORE_5[name].items()]
+    name = vars(config)["packaged"]
+    earlier = [(version, *item) for version, configs in BEFORE.items() for item in configs.get(name, {}).items()]
+    now = flatten(as_json(load_config(name))) if earlier else {}
+    return [NewDefault(version, key, before, now[key]) for version, key, before in earlier]
 
 
 def _from_json(values: Any, source: PathLike, trust: bool) -> Config:

@@ -37,10 +37,11 @@ def ppo_ant() -> Overrides:
     """PPO on Ant-v5."""
     return _LOCOMOTION | {
         "env": "Ant-v5",
-        "agent.epochs": 6,
+        "agent.epochs": 8,
         "agent.gamma": 0.98,
         "agent.gae_lambda": 0.8,
-        "agent.action_std": 0.3,
+        "agent.action_std": 0.25,
+        "agent.entropy_bonus": 4e-3,
     }
 
 
@@ -255,10 +256,13 @@ def ppo_walker2d() -> Overrides:
     return _LOCOMOTION | {
         "env": "Walker2d-v5",
         "agent.hidden_sizes": (128, 128),
+        "agent.activation": "relu",
         "agent.rollout_steps": 512,
         "agent.epochs": 15,
-        "agent.learning_rate": 5e-4,
+        "agent.learning_rate": 4e-4,
+        "agent.gamma": 0.993,
         "agent.gae_lambda": 0.9,
         "agent.action_std": 0.5,
-        "agent.entropy_bonus": 2e-3,
+        "agent.entropy_bonus": 3e-3,
+        "agent.action_bound_weight": 1.0,
     }

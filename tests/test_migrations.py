@@ -33,6 +33,7 @@ def assert_same_settings(now, then):
     )
     assert not now.get("agent.anchored")
     assert now.get("agent.critic_activation") is None
+    assert now.get("agent.action_bound_weight") == then.get("agent.action_bound_weight")
     assert now["agent.normalize_returns"] == then.get("agent.normalize_returns", False)
     assert now["agent.normalize_observations"] == then.get("agent.normalize_observations", False)
 
@@ -52,7 +53,7 @@ def test_the_first_command_extends_a_run_again_and_again(name, settings):
     for steps in (120, 300, 500):
         assert main([*flags, f"--config.total_steps={steps}"]) == 0
     now = json.loads(RunDirectory(run).config.read_text())
-    assert (now["format_version"], rows(run)[: len(before)], rows(run)[-1]["step"] >= 500) == (5, before, True)
+    assert (now["format_version"], rows(run)[: len(before)], rows(run)[-1]["step"] >= 500) == (6, before, True)
     changing = ("format_version", "versions", "total_steps")
     assert_same_settings(now, {key: value for key, value in then.items() if key not in changing})
 

@@ -69,6 +69,7 @@ class PpoConfig(ActorCriticConfig):
     value_clip: float | None = setting(None, "How far a value may move in one update.", traced=True, above=0)
     target_kl: float | None = setting(None, "Stop after a pass whose KL is over 1.5 times this.", traced=True, above=0)
     value_weight: float = setting(0.5, "Weight of the critic's mean squared error.", traced=True, least=0)
+    action_bound_weight: float | None = setting(None, "Penalty on Box means outside the bounds.", traced=True, least=0)
     normalize_advantages: bool = setting(True, "Standardise the advantages of each minibatch.")
     recompute_advantages: bool = setting(False, "Estimate advantages anew before every pass.")
     share_network: bool = setting(False, "The actor and the critic share their hidden layers.")
@@ -181,8 +182,10 @@ def loss(
     actor, metrics = policy_loss(log_ratios, advantages, clip, config.dual_clip)
     critic = value_loss(values, data.targets, data.values, config.value_clip)
     entropy = model.distribution.entropy(outputs, log_std)
-    total = total_loss(config, actor, critic, entropy), metrics | {"loss/critic": critic, "train/entropy": entropy}
-    return model.with_extra_loss(config, scaling, params, data, total)
+    total, metrics = total_loss(config, actor, critic, entropy), metrics | {"loss/critic": critic}
+    if config.action_bound_weight is not None:
+        total += config.action_bound_weight * model.distribution.bound_loss(outputs)
+    return model.with_extra_loss(config, scaling, params, data, (total, metrics | {"train/entropy": entropy}))
 
 
 class _Passes(NamedTuple):

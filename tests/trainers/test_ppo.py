@@ -13,6 +13,7 @@ from pathrl.replay.replay_buffer import ReplayBuffer
 from pathrl.trainers import ppo
 from pathrl.trainers.algorithm import Progress
 from pathrl.trainers.drivers.host.driver import make_learner
+from pathrl.trainers.learning.actor_critic import ActorCritic
 from support.envs import Counter
 from support.paths import random_path
 from support.stores import next_row
@@ -77,6 +78,21 @@ def test_a_shared_critic_trains_the_actors_hidden_layers():
     before, after, _ = updated(share_network=True, actor_init_output_scale=0, epochs=1, batch_size=16)
     assert [layer["kernel"].shape for layer in after.params["critic"]] == [(4, 1)]
     assert (before.params["actor"]["network"][0]["kernel"] != after.params["actor"]["network"][0]["kernel"]).all()
+
+
+def test_the_bound_penalty_by_hand():
+    """Means of 3 and -0.5: only the first is outside, by 2, and half of that squared is 2."""
+    box = read_spaces(spaces.Box(-1, 1, (1,)), spaces.Box(-1, 1, (2,)))
+    data = ppo.Minibatch(np.zeros((2, 1), np.float32), np.zeros((2, 2), np.float32), *np.zeros((4, 2), np.float32))
+
+    def total(weight):
+        config = dataclasses.replace(BASE, action_bound_weight=weight)
+        model = ActorCritic(config, box)
+        params = ppo.init(model, config, jax.random.key(0)).params
+        params["actor"]["network"][-1]["bias"] = np.float32([3, -0.5])
+        return ppo.loss(model, config, None, 0.2, params, data)[0]
+
+    assert total(0.25) - total(None) == pytest.approx(0.5)
 
 
 def test_the_normalisers_see_each_step_once():

@@ -15,7 +15,7 @@ from ...utils.trees import Tree
 from ..policies.policy import seen_space
 
 CHECKPOINT_FORMAT = Format("pathrl checkpoint", 4, unsealed=(rb'{"__metadata__":{"pathrl":"{\"format\"',))  # version 1
-RUN_FORMAT = Format("pathrl run", 5)
+RUN_FORMAT = Format("pathrl run", 6)
 """The version of a run's directory as a whole, stamped in its config.json."""
 
 FIRST_VERSION = "first_format_version"
@@ -77,7 +77,8 @@ def failures_are_unmarked(stored: dict[str, Any]) -> bool:
 
 def migrated_config(values: dict[str, Any]) -> dict[str, Any]:
     """A run's config.json, with each newer setting at the value that gives the behaviour it had."""
-    version, steps = values["format_version"], {1: _config_to_2, 2: _config_to_3, 3: _config_to_4, 4: _config_to_5}
+    version = values["format_version"]
+    steps = {1: _config_to_2, 2: _config_to_3, 3: _config_to_4, 4: _config_to_5, 5: _config_to_6}
     return {FIRST_VERSION: version} | _migrated(copy.deepcopy(values), version, steps) | RUN_FORMAT.stamp
 
 
@@ -136,6 +137,11 @@ def _config_to_5(values: dict[str, Any]) -> None:
     if isinstance(agent := values.get("agent"), dict) and "actor_init_output_scale" in agent:
         agent["critic_activation"] = None
         agent |= {"anchored": False} if "actor_loss_weight" in agent else {}
+
+
+def _config_to_6(values: dict[str, Any]) -> None:
+    if isinstance(agent := values.get("agent"), dict) and "dual_clip" in agent:
+        agent.setdefault("action_bound_weight", None)
 
 
 def _normalizers_of_1(normalizes: bool, clip: float | None) -> dict[str, Any]:

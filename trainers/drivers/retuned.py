@@ -2,7 +2,7 @@
 
 from typing import Any
 
-BEFORE_5: dict[str, dict[str, Any]] = {
+_BEFORE_5: dict[str, dict[str, Any]] = {
     "awr_ant": {
         "num_envs": 4,
         "agent.gamma": 0.99,
@@ -89,4 +89,15 @@ BEFORE_5: dict[str, dict[str, Any]] = {
         "agent.rollout_steps": 128,
     },
 }
-"""By the name of each config: its values before format version 5, as config.json has them."""
+_BEFORE_6: dict[str, dict[str, Any]] = {
+    "ppo_ant": {"agent.epochs": 6, "agent.action_std": 0.3, "agent.entropy_bonus": 0.0},
+    "ppo_walker2d": {
+        "agent.activation": "tanh",
+        "agent.learning_rate": 0.0005,
+        "agent.gamma": 0.99,
+        "agent.entropy_bonus": 0.002,
+        "agent.action_bound_weight": None,
+    },
+}
+BEFORE = {5: _BEFORE_5, 6: _BEFORE_6}
+"""By format version and then the name of each config: its values before that version, as config.json has them."""
