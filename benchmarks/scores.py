@@ -50,13 +50,18 @@ class Trial(NamedTuple):
     seeds: range = THREE_SEEDS
 
 
-HELD_OUT = dict.fromkeys(("ppo_halfcheetah", "ppo_hopper", "awr_halfcheetah", "awr_walker2d", "awr_ant"), FIVE_SEEDS)
-HELD_OUT |= {"awr_cartpole": TEN_SEEDS, "awr_hopper": range(105, 110)}  # an earlier config had seen the usual five
-TUNED = {
-    (name := f"{algorithm}_{task}"): Trial(name, {}, target, seeds=HELD_OUT.get(name, THREE_SEEDS))
-    for task, targets in TARGETS.items()
-    for algorithm, target in targets.items()
-}
+SEEDS = dict.fromkeys(("cartpole", "acrobot", "pendulum", "lunarlander"), TEN_SEEDS)
+SEEDS |= dict.fromkeys(("halfcheetah", "hopper", "walker2d", "ant"), FIVE_SEEDS)
+FRESH_SEEDS = {"awr_hopper": range(105, 110), "dqn_acrobot": range(110, 120)}  # earlier configs saw the usual ones
+
+
+def tuned(algorithm, task):
+    name = f"{algorithm}_{task}"
+    seeds = THREE_SEEDS if algorithm in ("sac", "td3") else SEEDS.get(task, THREE_SEEDS)
+    return Trial(name, {}, TARGETS[task][algorithm], seeds=FRESH_SEEDS.get(name, seeds))
+
+
+TUNED = {f"{algorithm}_{task}": tuned(algorithm, task) for task, targets in TARGETS.items() for algorithm in targets}
 AUTHORS = {
     f"awr_{task}_paper": Trial(f"awr_{task}_paper", {})
     for task in ("lunarlander", "halfcheetah", "hopper", "walker2d", "ant")

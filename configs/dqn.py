@@ -16,14 +16,16 @@ def dqn_acrobot() -> Overrides:
         "total_steps": 100_000,
         "eval_every": 20_000,
         "eval_episodes": 100,
-        "agent.activation": "relu",
+        # Standardised by the first small swings, fast states look worthless to ReLU, and it may never swing up.
+        "agent.normalize_observations": False,
         "agent.hidden_sizes": (128, 128),
         "agent.dueling": True,
         "agent.huber_delta": 1.0,
-        "agent.learning_rate": 2e-3,
+        "agent.gamma": 0.98,
+        "agent.learning_rate": 4e-3,
         "agent.schedule": "linear",
         "agent.batch_size": 128,
-        "agent.buffer_size": 30_000,
+        "agent.buffer_size": 50_000,
         "agent.target_period": 250,
     }
 

@@ -90,6 +90,13 @@ _BEFORE_5: dict[str, dict[str, Any]] = {
     },
 }
 _BEFORE_6: dict[str, dict[str, Any]] = {
+    "dqn_acrobot": {
+        "agent.activation": "relu",
+        "agent.normalize_observations": True,
+        "agent.gamma": 0.99,
+        "agent.learning_rate": 0.002,
+        "agent.buffer_size": 30000,
+    },
     "ppo_ant": {"agent.epochs": 6, "agent.action_std": 0.3, "agent.entropy_bonus": 0.0},
     "ppo_walker2d": {
         "agent.activation": "tanh",
