@@ -52,7 +52,8 @@ class Trial(NamedTuple):
 
 SEEDS = dict.fromkeys(("cartpole", "acrobot", "pendulum", "lunarlander"), TEN_SEEDS)
 SEEDS |= dict.fromkeys(("halfcheetah", "hopper", "walker2d", "ant"), FIVE_SEEDS)
-FRESH_SEEDS = {"awr_hopper": range(105, 110), "dqn_acrobot": range(110, 120)}  # earlier configs saw the usual ones
+# Earlier configs of these names had seen the usual ones.
+FRESH_SEEDS = {"awr_hopper": range(105, 110), "dqn_acrobot": range(110, 120), "awr_lunarlander": range(110, 120)}
 
 
 def tuned(algorithm, task):

@@ -160,6 +160,8 @@ def awr_lunarlander() -> Overrides:
         "eval_episodes": 20,
         "agent.gamma": 0.995,
         "agent.temperature": 0.7,
+        # Without it, many seeds settle on firing an engine after touching down, and never collect the landing's reward.
+        "agent.entropy_bonus": 0.02,
     }
 
 

@@ -90,6 +90,7 @@ _BEFORE_5: dict[str, dict[str, Any]] = {
     },
 }
 _BEFORE_6: dict[str, dict[str, Any]] = {
+    "awr_lunarlander": {"agent.entropy_bonus": 0.0},
     "dqn_acrobot": {
         "agent.activation": "relu",
         "agent.normalize_observations": True,
