@@ -105,7 +105,7 @@ def main():
             store_of_steps = make()
             held = tracemalloc.get_traced_memory()[0]
             tracemalloc.reset_peak()
-            store_of_steps.save_hdf5(f"{folder}/steps.hdf5")
+            store_of_steps.save_hdf5(f"{folder}/steps.hdf5", overwrite=True)
             saving = tracemalloc.get_traced_memory()[1] - held
             tracemalloc.stop()
             rows.append(size_row(name, held, CAPACITY * RAW_TRANSITION_BYTES, saving))
