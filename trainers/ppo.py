@@ -182,10 +182,11 @@ def loss(
     actor, metrics = policy_loss(log_ratios, advantages, clip, config.dual_clip)
     critic = value_loss(values, data.targets, data.values, config.value_clip)
     entropy = model.distribution.entropy(outputs, log_std)
-    total, metrics = total_loss(config, actor, critic, entropy), metrics | {"loss/critic": critic}
+    total = total_loss(config, actor, critic, entropy)
     if config.action_bound_weight is not None:
         total += config.action_bound_weight * model.distribution.bound_loss(outputs)
-    return model.with_extra_loss(config, scaling, params, data, (total, metrics | {"train/entropy": entropy}))
+    metrics |= {"loss/critic": critic, "train/entropy": entropy}
+    return model.with_extra_loss(config, scaling, params, data, (total, metrics))
 
 
 class _Passes(NamedTuple):
