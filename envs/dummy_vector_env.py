@@ -78,9 +78,7 @@ class DummyVectorEnv(EnvGroup):
             Gymnasium environment has `TimeLimit.truncated`.
         """
         chosen, results = self._chosen(id), []
-        if type(actions) is not np.ndarray or len(actions) != len(chosen):
-            actions = self._one_each(actions, len(chosen))
-        infos = np.empty(len(chosen), object)
+        actions, infos = self._one_each(actions, len(chosen)), np.empty(len(chosen), object)
         for place, index in enumerate(chosen):
             env, action = self._calls[index], actions[place]
             # Copied, since an environment may alter it, and the caller is about to store it.

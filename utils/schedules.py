@@ -108,6 +108,9 @@ class ConstantScheduler(Scheduler):
     def at(self, count: Array) -> Array:
         return self.value
 
+    def __call__(self) -> float:
+        return self.value
+
     def __eq__(self, other: object) -> bool:
         return self.value == (other.value if isinstance(other, ConstantScheduler) else other)
 

@@ -96,7 +96,7 @@ def tree_transpose(tree: Tree) -> Tree:
 
 def tree_copy(tree: Tree) -> Tree:
     """A copy whose leaves are NumPy arrays."""
-    return tree_map(np.array, tree)
+    return np.array(tree) if type(tree) is np.ndarray else tree_map(np.array, tree)
 
 
 def tree_equal(tree: Tree, other: Tree) -> bool:

@@ -62,7 +62,10 @@ class EnvGroup:
 
     def _one_each(self, actions: Any, count: int) -> Any:
         """`count` actions, from a sequence of them or from arrays `[count, ...]` nested as the action space is."""
-        if isinstance(actions, Mapping) or _is_batch(getattr(self.envs[0], "action_space", None), actions, count):
+        # An array is told first, since finding the space takes a call for each wrapper.
+        if type(actions) is not np.ndarray and (
+            isinstance(actions, Mapping) or _is_batch(getattr(self.envs[0], "action_space", None), actions, count)
+        ):
             actions = [tree_take(actions, row) for row in range(count_rows(actions))]
         if len(actions) != count:
             raise InputError(f"got {len(actions)} actions; give one for each of {count} environments")

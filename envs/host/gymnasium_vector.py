@@ -104,7 +104,7 @@ class GymnasiumVectorEnvs:
 
     def step(self, actions: Tree) -> Step:
         if self._actions is not None and len(self._actions) * self.num_envs < MAX_REPLAYED_STEPS:
-            self._actions.append(actions.copy() if type(actions) is np.ndarray else tree_copy(actions))
+            self._actions.append(tree_copy(actions))
         else:
             self._actions = None
         self._calls += 1

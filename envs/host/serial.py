@@ -67,7 +67,7 @@ class SerialEnvs:
         rewards, ends, put, check, reader = [], [], self._put, self._check, self._reader
         ndarray, (dtype, size) = np.ndarray, self._plain
         # A copy, since an environment may alter the arrays that it is given.
-        self._history.append(actions.copy() if type(actions) is np.ndarray else tree_copy(actions))
+        self._history.append(tree_copy(actions))
         if self._split:
             actions = self._split(actions)
         try:

@@ -13,7 +13,7 @@ from ...envs.spaces.arrays import map_space, row_splitter
 from ...envs.spaces.base import MASK_KEY, Spaces
 from ...envs.spaces.masks import allows_an_action, with_mask
 from ...utils.arrays import as_numpy
-from ...utils.errors import InputError
+from ...utils.errors import InputError, RunError
 from ...utils.seeding import BLANK_KEY
 from ...utils.settings import checked_value
 from ...utils.trees import Tree, all_finite, tree_copy, tree_leaves, tree_take
@@ -82,6 +82,7 @@ class TrainedPolicy:
 
         Raises:
             InputError: the observation or the mask does not fit the policy's spaces, or is not finite.
+            RunError: the action is not finite.
         """
         if action_mask is not None:
             if not self._policy.masked:
@@ -124,7 +125,7 @@ class TrainedPolicy:
         return arrays if batched else tree_take(arrays, None), batched
 
     def act(self, observations: Tree, generator: np.random.Generator | None = None) -> Tree:
-        """The environment's actions `[N, ...]` for arrays of observations `[N, ...]`, unchecked."""
+        """The environment's actions `[N, ...]` for arrays of observations `[N, ...]`, which are not checked."""
         policy, noise = self._policy, None
         if generator is not None:
             noise = policy.distribution.draw_noise(generator, (len(tree_leaves(observations)[0]),))
@@ -133,7 +134,9 @@ class TrainedPolicy:
         actions, memory = acting_function(policy)(self._params, observations, noise, self._memory)
         if policy.memory_size:
             self._memory = np.array(memory)
-        return self._to_env(np.asarray(actions))
+        if not all_finite(actions := np.asarray(actions)):  # it must never reach a simulator, or a robot
+            raise RunError("the policy gave a non-finite action; check the observation's size, and agent.network")
+        return self._to_env(actions)
 
     @functools.cached_property
     def _to_env(self) -> Callable[[np.ndarray], Tree]:

@@ -1,3 +1,4 @@
+import gymnasium
 import numpy as np
 import pytest
 
@@ -5,6 +6,7 @@ from pathrl import RunError
 from pathrl.envs.make import adopt, factory_for_id, make_envs
 from pathrl.trainers.drivers import evaluation
 from support.envs import Counter, Faulty
+from support.policies import random_policy
 
 
 class AlwaysLeft:
@@ -45,3 +47,15 @@ def test_an_endless_episode_is_cut_with_a_warning():
 def test_a_non_finite_number_stops_it(fault):
     with pytest.raises(RunError, match=f"non-finite {fault}"):
         evaluation.run_episodes(adopt(Faulty(fault)), AlwaysLeft(), 1, seed=0)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_action_that_overflows_never_reaches_the_environment():
+    env = gymnasium.make("Pendulum-v1")
+    huge = gymnasium.wrappers.TransformObservation(env, lambda _: np.full(3, 3e38, np.float32), env.observation_space)
+    policy = random_policy(env.observation_space, env.action_space, activation="relu", observation_clip=None)
+    with pytest.raises(RunError, match="non-finite action"):
+        evaluation.run_episodes(adopt(huge), policy, 1, seed=0)
+    assert env.unwrapped.last_u is None
+    with pytest.raises(RunError, match="non-finite action"):
+        policy(huge.reset()[0])
