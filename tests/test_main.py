@@ -37,6 +37,15 @@ def test_a_users_own_envs_and_utils_modules_with_workers_and_eval():
     assert (played["return_mean"], played["returns"], played["lengths"]) == (6, [6, 6, 6], [6, 6, 6])
 
 
+def test_a_run_imports_none_of_the_large_libraries_that_its_user_has_too(monkeypatch):
+    Path("site").mkdir()
+    for name in ("torch", "tensorflow", "boto3", "comet_ml", "pandas", "matplotlib"):
+        Path(f"site/{name}.py").write_text(f"raise SystemExit('{name} was imported')")
+    monkeypatch.setenv("PYTHONPATH", str(Path("site").resolve()), prepend=os.pathsep)
+    trained = command(*small_flags("ppo"), "--workdir=run")
+    assert trained.returncode == 0, trained.stderr
+
+
 def test_flags_flag_files_and_a_runs_config_json_agree():
     flags = small_flags("ppo", {"total_steps": "2e2", "agent.learning_rate": 1, "env_kwargs.sutton_barto_reward": True})
     Path("my.flags").write_bytes(("# mine\r\n\r\n" + "\r\n".join(flags)).encode("utf-8-sig"))

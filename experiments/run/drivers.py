@@ -1,7 +1,6 @@
 """The right driver and evaluator for a config's environments."""
 
 import contextlib
-import importlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -76,7 +75,6 @@ class Setup(NamedTuple):
     call_envs: Callable[[int, Call], list[Any]]
 
     def finish_compiling(self) -> float:
-        importlib.import_module("tensorboardX")  # the logs will need it, and this thread would only wait
         if isinstance(self.evaluator, CompiledEvaluator):
             self.evaluator.compiled.result()
         return self.driver.finish_compiling()

@@ -12,11 +12,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from crc32c import crc32c
+from tensorboard.compat.proto.event_pb2 import Event
+
 from ...trainers.drivers.protocol import OFFLINE_UPDATE
 from ...utils.io.files import append_whole, writing
 
 _encode = json.JSONEncoder(allow_nan=False).encode
 _SECONDS_BETWEEN_ROWS = 0.5
+_CRC_MASK = 0xA282EAD8  # of the TFRecord format
 
 
 class MetricsLog:
@@ -67,8 +71,6 @@ def on_its_axis(step: int, row: Mapping[str, Any]) -> tuple[int, dict[str, float
 
 
 def _event(step: int, **content: Any) -> Any:
-    from tensorboardX.proto.event_pb2 import Event  # slow to import
-
     return Event(wall_time=time.time(), step=step, **content)
 
 
@@ -80,11 +82,14 @@ def _blank_event(thread: int, *names: str) -> tuple[Any, list[Any]]:
 
 
 def _record(event: Any) -> bytes:
-    """tensorboardX's own writers could leave half of one on a full disk, and sync whenever they flush."""
-    from tensorboardX.record_writer import masked_crc32c
-
+    """TensorBoard's own writer could leave half of one on a full disk, and importing it imports TensorFlow."""
     size = struct.pack("<Q", len(content := event.SerializeToString()))
-    return struct.pack(f"<8sI{len(content)}sI", size, masked_crc32c(size), content, masked_crc32c(content))
+    return size + _masked_crc(size) + content + _masked_crc(content)
+
+
+def _masked_crc(data: bytes) -> bytes:
+    crc = crc32c(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + _CRC_MASK) % 2**32)
 
 
 def read_rows(path: Path) -> Iterator[dict[str, Any]]:

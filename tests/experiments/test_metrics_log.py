@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from tensorboardX.proto.event_pb2 import SessionLog
+from tensorboard.compat.proto.event_pb2 import SessionLog
 
 from pathrl.experiments.run.metrics_log import MetricsLog
 from support.runs import read_events

@@ -7,8 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.record_writer import masked_crc32c
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
 
 from pathrl import load_config
 from pathrl.trainers.drivers.checkpoints import Checkpoints
