@@ -52,10 +52,11 @@ class VideoEncoder:
         self.height = options.height or max(round(shape[0] * scale), 1)
         self._container = self._av.open(str(path), "w", format="mp4", container_options={"movflags": "faststart"})
         rate = Fraction(options.output_fps).limit_denominator(1001)
-        self._stream = stream = self._container.add_stream("libx264", rate, options=_QUALITY)
+        self._stream = self._container.add_stream("libx264", rate, options=_QUALITY)
+        codec = self._stream.codec_context
         # 4:2:0 is what every player decodes, and it needs even sides.
-        stream.pix_fmt, stream.width, stream.height = "yuv420p", *(x + x % 2 for x in (self.width, self.height))
-        stream.codec_context.colorspace, stream.codec_context.thread_count = _BT601, _THREADS
+        codec.pix_fmt, codec.width, codec.height = "yuv420p", *(x + x % 2 for x in (self.width, self.height))
+        codec.colorspace, codec.thread_count = _BT601, _THREADS
 
     @property
     def version(self) -> str:

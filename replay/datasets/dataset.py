@@ -192,7 +192,7 @@ class Dataset(Summarized, Sequence[Path]):
     @functools.cached_property
     def _reward_sums(self) -> np.ndarray:
         """`[steps + 1]`, of the rewards before each step."""
-        return np.cumsum(np.append(0.0, self.rewards), dtype=np.float64)
+        return np.concatenate([[0.0], self.rewards], dtype=np.float64).cumsum()
 
     @property
     def columns(self) -> Episodes:

@@ -161,7 +161,7 @@ def test_size_rate_place_and_metadata():
     assert described["video_info"] == {"width": 80, "height": 40, "input_fps": 12, "output_fps": 7.5}
     assert abs(frames(only("*.mp4")) - np.full((4, 40, 80, 3), COLOURS[0])).max() <= 4
     with av.open(str(only("*.mp4"))) as video:
-        assert (video.streams.video[0].codec.name, video.streams.video[0].average_rate) == ("h264", 7.5)
+        assert (video.streams.video[0].codec_context.name, video.streams.video[0].average_rate) == ("h264", 7.5)
 
 
 def test_closing_tolerates_a_deleted_directory():

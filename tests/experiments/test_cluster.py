@@ -69,7 +69,7 @@ def test_a_private_instance_stays_on_loopback_outlives_signals_and_then_leaves_n
     output, errors = process.communicate("look again\n", timeout=60)
     assert output.split()[1] == "mine"
     assert process.returncode in (128 + signal.SIGTERM, -signal.SIGINT)
-    assert "ray" not in errors.lower()
+    assert "ray" not in errors.replace("ray_session(None, cpus=5) as ray", "").lower()  # a traceback may quote CALLER
     assert (survivors(marker, seconds=0), folder.exists()) == ({}, False)
 
 

@@ -29,7 +29,7 @@ def test_members_share_one_compilation_and_equal_runs_on_their_own(tmp_path):
     flags = [*small_flags(), "--sweep=seed=0..1", "--sweep=agent.gamma=0.9,0.99", "--jobs=2", "--workdir=a"]
     done = command(*flags, JAX_LOG_COMPILES="1", JAX_COMPILATION_CACHE_DIR=str(tmp_path / "cold"))
     assert done.returncode == 0, done.stderr
-    loads, hits = done.stderr.count("XLA compilation of jit(update)"), done.stderr.count("cache hit for 'jit_update'")
+    loads, hits = done.stderr.count("Compiling jit(update)"), done.stderr.count("cache hit for 'jit_update'")
     assert (loads - hits, loads <= 2) == (1, True)
     train(small_config("ppo", {"seed": 1, "agent.gamma": 0.99}), "alone")
     member = "a/agent.gamma=0.99_seed=1"
