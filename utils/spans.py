@@ -8,8 +8,8 @@ import numpy as np
 
 from .trees import Tree, tree_map
 
-# Below this many bytes a span, one gather beats a Python loop of slice copies.
-_SLICE_BYTES = 2048
+# Costs in bytes moved: a slice copy's for each span, and a gather's for each row on top of the row itself.
+_SLICE_BYTES, _GATHERED_ROW_BYTES = 8192, 64
 # A gather goes this many spans at a time, so that its temporary arrays stay in the processor's cache.
 _GATHER_SPANS = 256
 
@@ -44,7 +44,7 @@ def _copy_spans(
     if not (ring.size and target.size):
         return
     starts, row = starts % len(ring), np.dtype((np.void, ring[:1].nbytes))
-    if lengths.sum() * row.itemsize >= _SLICE_BYTES * len(lengths):
+    if lengths.sum() * (row.itemsize + _GATHERED_ROW_BYTES) >= _SLICE_BYTES * len(lengths):
         for to, start, length in zip(offsets.tolist(), starts.tolist(), lengths.tolist(), strict=True):
             unwrapped = ring[start : start + length]
             target[to : to + len(unwrapped)] = unwrapped
