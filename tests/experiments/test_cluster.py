@@ -30,12 +30,16 @@ class Worker:
         import os, tempfile, pathrl, own
         return os.path.realpath(pathrl.__file__), own.NAME, os.environ["JAX_PLATFORMS"], tempfile.gettempdir()
 
-with Interrupts(), ray_session(None, cpus=5) as ray:
-    worker = ray.remote(num_cpus=5)(Worker).remote()
+def report(cluster):
+    worker = cluster.remote(num_cpus=5)(Worker).remote()
     while True:
-        print(*ray.get(worker.look.remote()), flush=True)
+        print(*cluster.get(worker.look.remote()), flush=True)
         if not sys.stdin.readline():
             break
+
+session = ray_session(None, cpus=5)  # on a line that no traceback quotes
+with Interrupts(), session as cluster:
+    report(cluster)
 """
 
 
@@ -69,7 +73,7 @@ def test_a_private_instance_stays_on_loopback_outlives_signals_and_then_leaves_n
     output, errors = process.communicate("look again\n", timeout=60)
     assert output.split()[1] == "mine"
     assert process.returncode in (128 + signal.SIGTERM, -signal.SIGINT)
-    assert "ray" not in errors.replace("ray_session(None, cpus=5) as ray", "").lower()  # a traceback may quote CALLER
+    assert "ray" not in errors.lower()
     assert (survivors(marker, seconds=0), folder.exists()) == ({}, False)
 
 
