@@ -54,6 +54,7 @@ SEEDS = dict.fromkeys(("cartpole", "acrobot", "pendulum", "lunarlander"), TEN_SE
 SEEDS |= dict.fromkeys(("halfcheetah", "hopper", "walker2d", "ant"), FIVE_SEEDS)
 # Earlier configs of these names had seen the usual ones.
 FRESH_SEEDS = {"awr_hopper": range(105, 110), "dqn_acrobot": range(110, 120), "awr_lunarlander": range(110, 120)}
+FRESH_SEEDS["td3_hopper"] = FIVE_SEEDS
 
 
 def tuned(algorithm, task):

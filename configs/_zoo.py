@@ -37,7 +37,7 @@ _FIXED: dict[str, Overrides] = {
     "ppo": {},
     "dqn": {"agent.double": False, "agent.huber_delta": 1.0},
     "sac": {"agent.critic_layer_norm": False, "agent.actor_period": 1},
-    "td3": {"agent.critic_layer_norm": False},
+    "td3": {"agent.critic_layer_norm": False, "agent.invert_gradients": False},
 }
 # Values at which a setting asks for just what pathrl does.
 _AS_EVER: dict[str, tuple[Any, ...]] = {

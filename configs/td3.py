@@ -19,12 +19,19 @@ def td3_halfcheetah() -> Overrides:
         "agent.action_std": 0.2,
         "agent.critic_bins": 33,
         "agent.pessimistic": False,
+        "agent.invert_gradients": False,
     }
 
 
 def td3_hopper() -> Overrides:
     """TD3 on Hopper-v5; needs the mujoco extra."""
-    return MUJOCO | {"env": "Hopper-v5", "agent.gradient_steps": 2, "agent.critic_bins": 33}
+    return MUJOCO | {
+        "env": "Hopper-v5",
+        "agent.gamma": 0.995,
+        "agent.gradient_steps": 2,
+        "agent.action_std": 0.3,
+        "agent.critic_bins": 33,
+    }
 
 
 def td3_pendulum() -> Overrides:

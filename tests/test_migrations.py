@@ -53,7 +53,7 @@ def test_the_first_command_extends_a_run_again_and_again(name, settings):
     for steps in (120, 300, 500):
         assert main([*flags, f"--config.total_steps={steps}"]) == 0
     now = json.loads(RunDirectory(run).config.read_text())
-    assert (now["format_version"], rows(run)[: len(before)], rows(run)[-1]["step"] >= 500) == (6, before, True)
+    assert (now["format_version"], rows(run)[: len(before)], rows(run)[-1]["step"] >= 500) == (7, before, True)
     changing = ("format_version", "versions", "total_steps")
     assert_same_settings(now, {key: value for key, value in then.items() if key not in changing})
 
@@ -76,6 +76,17 @@ def test_a_config_that_was_tuned_again_keeps_its_runs_values_and_no_other_comman
         continued(load_config("ppo_hopper", flags | {"agent.gamma": 0.9}))
     with pytest.raises(InputError, match=r"\(agent.gamma is 0.99 there and 0.995 here\)"):
         continued(load_config(tmp_path / "config.json", {"agent.gamma": load_config("ppo_hopper").agent.gamma}))
+
+
+@pytest.mark.parametrize(("name", "std"), [("td3", 0.1), ("td3_hopper", 0.1), ("td3_halfcheetah", 0.2)])
+def test_an_earlier_td3_run_keeps_tanhs_own_gradient(name, std, tmp_path):
+    config = load_config(name, {"env": "Hopper-v5"})
+    stored = {"format": "pathrl run", "format_version": 6} | as_json(config)
+    stored["agent"] |= {"gamma": 0.99, "action_std": std}
+    del stored["agent"]["invert_gradients"]
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    agent = RunDirectory(tmp_path).continued(config).agent
+    assert (agent.invert_gradients, agent.gamma, agent.action_std) == (False, 0.99, std)
 
 
 def test_paths_that_wait_for_ppo_move_into_a_buffer_of_another_size():

@@ -18,7 +18,7 @@ from support.puzzles import Orchestra
 from support.runs import rows
 
 
-@pytest.fixture(params=["v1", "v2", "v3", "v4", "v5", "v6"])
+@pytest.fixture(params=["v1", "v2", "v3", "v4", "v5", "v6", "v7"])
 def stored(request, tmp_path):
     return shutil.copytree(FIXTURES / request.param, tmp_path / "stored")
 
@@ -45,7 +45,7 @@ def test_runs_evaluate_and_extend(stored, name):
 
 
 @pytest.mark.filterwarnings("ignore:environments .* could not be replayed")
-@pytest.mark.parametrize("stored", ["v3", "v4", "v5", "v6"], indirect=True)
+@pytest.mark.parametrize("stored", ["v3", "v4", "v5", "v6", "v7"], indirect=True)
 @pytest.mark.parametrize("name", ["sac", "td3", "iql", "td3bc"])
 def test_runs_with_twin_critics_do_too(stored, name, monkeypatch):
     monkeypatch.chdir(stored)
@@ -56,7 +56,7 @@ def test_runs_with_twin_critics_do_too(stored, name, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:environments .* could not be replayed")
-@pytest.mark.parametrize("stored", ["v5", "v6"], indirect=True)
+@pytest.mark.parametrize("stored", ["v5", "v6", "v7"], indirect=True)
 def test_an_anchored_run_still_knows_its_buffers_actions(stored):
     run, before = stored / "anchored", rows(stored / "anchored")
     train(load_config(run / "config.json", {"total_steps": 200}), run)

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from ..envs.spaces.base import Spaces
@@ -43,6 +44,7 @@ class Td3Config(TwinCriticsConfig):
     action_std: float = setting(0.1, "The noise that explores.", traced=True, above=0)
     target_noise: float = setting(0.2, "The noise on the action that the target critics value.", traced=True, least=0)
     target_noise_clip: float = setting(0.5, "That noise is clipped to this size.", traced=True, least=0)
+    invert_gradients: bool = setting(True, "Let the actor leave a bound, where tanh's own slope would hold it.")
 
     def actor_loss(self, values: Array, actions: Array, batch: TransitionBatch) -> Array:
         """Of the actor's `actions [B, numbers]`, which the first critic gives `values [B]`."""
@@ -93,6 +95,22 @@ def smoothed(actions: Array, noise: Array, clip: Array) -> Array:
     return jnp.clip(actions + jnp.clip(noise, -clip, clip), -1, 1)
 
 
+@jax.custom_vjp
+def tanh_with_room(outputs: Array) -> Array:
+    """tanh, whose gradient is scaled by the room that the action has to move in (Hausknecht and Stone, 2016).
+
+    tanh's slope is the room above times the room below, so it vanishes at a bound even for the way back.
+    """
+    return jnp.tanh(outputs)
+
+
+def _scaled_by_room(actions: Array, gradient: Array) -> tuple[Array]:
+    return (gradient * jnp.where(gradient > 0, 1 + actions, 1 - actions),)  # a descent goes against the gradient
+
+
+tanh_with_room.defvjp(lambda outputs: (jnp.tanh(outputs),) * 2, _scaled_by_room)
+
+
 def update(
     model: TwinCritics, config: Td3Config, state: TwinState, batch: TransitionBatch, progress: Progress
 ) -> Update:
@@ -102,7 +120,7 @@ def update(
     next_actions = smoothed(next_actions, config.target_noise * lesson.noise[0], config.target_noise_clip)
 
     def objective(outputs: Array, _: None, judge: Judge) -> tuple[Array, Metrics]:
-        actions = jnp.tanh(outputs)
+        actions = tanh_with_room(outputs) if config.invert_gradients else jnp.tanh(outputs)
         return config.actor_loss(judge(actions)[0], actions, batch), {}
 
     def improve(state: TwinState) -> TwinState:

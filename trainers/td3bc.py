@@ -43,6 +43,8 @@ class Td3bcConfig(Td3Config):
     hidden_sizes: tuple[int, ...] = Td3Config.with_default("hidden_sizes", (128, 128))
     batch_size: int = Td3Config.with_default("batch_size", 256)
     multi_step: int = Td3Config.with_default("multi_step", 1)
+    # They would pull a clone of varied actions towards the middle.
+    invert_gradients: bool = Td3Config.with_default("invert_gradients", False)
 
     value_weight: float = setting(2.5, "Weight of the critic against cloning; 0 only clones.", traced=True, least=0)
     next_action_penalty: float = setting(

@@ -88,7 +88,7 @@ def test_the_others_have_their_own_defaults_and_words():
     assert_has(sac, alpha=0.1, learn_alpha=True, multi_step=3, hindsight=True, schedule="constant", actor_period=1)
     assert_has(loaded("sac.yml", "default: {ent_coef: 0.2}"), alpha=0.2, learn_alpha=False, tau=0.005)
     td3 = loaded("td3.yml", "default: {noise_type: normal, noise_std: 0.3, policy_delay: 3}")
-    assert_has(td3, action_std=0.3, actor_period=3, batch_size=256, critic_layer_norm=False)
+    assert_has(td3, action_std=0.3, actor_period=3, batch_size=256, critic_layer_norm=False, invert_gradients=False)
     assert td3["agent.critic_hidden_sizes"] == [400, 300]
     assert_has(loaded("td3.yml", "default: {}"), action_std=1e-6)
     wrapped = loaded("ppo.yml", "Pendulum-v1: {env_wrapper: my.Wrapper, gamma: 0.5}", env_fn="my:make")

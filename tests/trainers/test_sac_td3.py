@@ -101,6 +101,19 @@ def test_td3_values_its_target_actor_and_follows_the_first_critic_every_second_u
     assert_allclose(second.target_critics, 0.75 * state.target_critics + 0.25 * second.critics, rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("inverts", "action", "slope", "change"),
+    [(True, 0.5, 2, 0.1), (True, 0.5, -2, -0.3), (True, 1, 2, 0), (True, 1, -2, -0.4), (True, -1, 2, 0.4)]
+    + [(False, 0.5, -2, -0.15), (False, 1, -2, 0)],
+)
+def test_td3s_actor_moves_by_the_room_that_its_action_has(inverts, action, slope, change):
+    config = td3.Td3Config(**LINEAR, actor_period=1, invert_gradients=inverts)
+    output = np.arctanh(action) if abs(action) < 1 else 12 * action
+    algorithm, state = prepared(config, actor=np.float32([output, 0]), critics=critics(0, 0, (slope, slope)))
+    after = algorithm.update(config, state, batch_of(), Progress(1)).state
+    assert after.actor[0] - state.actor[0] == pytest.approx(change, abs=1e-5)
+
+
 def test_importance_weights_scale_each_error():
     config = td3.Td3Config(**LINEAR)
     algorithm, state = prepared(config, critics=critics(0, 0))

@@ -15,7 +15,7 @@ from ...utils.trees import Tree
 from ..policies.policy import seen_space
 
 CHECKPOINT_FORMAT = Format("pathrl checkpoint", 4, unsealed=(rb'{"__metadata__":{"pathrl":"{\"format\"',))  # version 1
-RUN_FORMAT = Format("pathrl run", 6)
+RUN_FORMAT = Format("pathrl run", 7)
 """The version of a run's directory as a whole, stamped in its config.json."""
 
 FIRST_VERSION = "first_format_version"
@@ -55,6 +55,7 @@ NEW_DEFAULTS = [
     NewDefault(4, "agent.frame_stack", 1, None),
     NewDefault(4, "agent.frame_stack", 4, None),  # dqn_pong, and Atari in the Zoo
     NewDefault(4, "agent.actor_keys", [], None),
+    NewDefault(7, "agent.invert_gradients", False, True),
 ]
 
 
@@ -78,7 +79,7 @@ def failures_are_unmarked(stored: dict[str, Any]) -> bool:
 def migrated_config(values: dict[str, Any]) -> dict[str, Any]:
     """A run's config.json, with each newer setting at the value that gives the behaviour it had."""
     version = values["format_version"]
-    steps = {1: _config_to_2, 2: _config_to_3, 3: _config_to_4, 4: _config_to_5, 5: _config_to_6}
+    steps = {1: _config_to_2, 2: _config_to_3, 3: _config_to_4, 4: _config_to_5, 5: _config_to_6, 6: _config_to_7}
     return {FIRST_VERSION: version} | _migrated(copy.deepcopy(values), version, steps) | RUN_FORMAT.stamp
 
 
@@ -142,6 +143,11 @@ def _config_to_5(values: dict[str, Any]) -> None:
 def _config_to_6(values: dict[str, Any]) -> None:
     if isinstance(agent := values.get("agent"), dict) and "dual_clip" in agent:
         agent.setdefault("action_bound_weight", None)
+
+
+def _config_to_7(values: dict[str, Any]) -> None:
+    if isinstance(agent := values.get("agent"), dict) and {"target_noise_clip", "pessimistic"} <= agent.keys():
+        agent.setdefault("invert_gradients", False)
 
 
 def _normalizers_of_1(normalizes: bool, clip: float | None) -> dict[str, Any]:

@@ -107,5 +107,6 @@ _BEFORE_6: dict[str, dict[str, Any]] = {
         "agent.action_bound_weight": None,
     },
 }
-BEFORE = {5: _BEFORE_5, 6: _BEFORE_6}
+_BEFORE_7: dict[str, dict[str, Any]] = {"td3_hopper": {"agent.gamma": 0.99, "agent.action_std": 0.1}}
+BEFORE = {5: _BEFORE_5, 6: _BEFORE_6, 7: _BEFORE_7}
 """By format version and then the name of each config: its values before that version, as config.json has them."""
