@@ -3,6 +3,7 @@
 import tempfile
 import timeit
 import tracemalloc
+from functools import partial
 
 import numpy as np
 from harness.common import pathrl_command, peak_megabytes_of, resident_peak_megabytes
@@ -54,13 +55,15 @@ STEP_STORES = {
 }
 
 
-def best_seconds(function, number=1):
-    return min(timeit.repeat(function, number=number, repeat=9)) / number
+def best_seconds(function):
+    return min(timeit.repeat(function, number=1, repeat=9))
 
 
-def store_microseconds(capacity):
-    buffer = full_buffer(capacity, 200, 200)
-    return 1e6 * best_seconds(lambda: store(buffer, 200), number=500)
+def store_microseconds(*capacities):
+    """The buffers take turns, so noise falls on all alike."""
+    calls = [partial(store, full_buffer(capacity, 200, 200), 200) for capacity in capacities]
+    turns = [[timeit.timeit(call, number=500) / 500 for call in calls] for _ in range(9)]
+    return 1e6 * np.min(turns, axis=0)
 
 
 def padding_in_copies(shortest, longest):
@@ -109,7 +112,7 @@ def main():
             saving = tracemalloc.get_traced_memory()[1] - held
             tracemalloc.stop()
             rows.append(size_row(name, held, CAPACITY * RAW_TRANSITION_BYTES, saving))
-    small, large = store_microseconds(10_000), store_microseconds(CAPACITY)
+    small, large = store_microseconds(10_000, CAPACITY)
     times = f"{small:.0f}; {large:.0f} µs"
     rows.append(["`store` of 200 steps: 10,000; 1,000,000 slots", times, no_growth(small, large)])
     for shortest, longest in ((999, 999), (100, 999), (10, 49), (19, 19)):

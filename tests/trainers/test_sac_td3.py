@@ -103,8 +103,10 @@ def test_td3_values_its_target_actor_and_follows_the_first_critic_every_second_u
 
 @pytest.mark.parametrize(
     ("inverts", "action", "slope", "change"),
-    [(True, 0.5, 2, 0.1), (True, 0.5, -2, -0.3), (True, 1, 2, 0), (True, 1, -2, -0.4), (True, -1, 2, 0.4)]
-    + [(False, 0.5, -2, -0.15), (False, 1, -2, 0)],
+    [
+        *[(True, 0.5, 2, 0.1), (True, 0.5, -2, -0.3), (True, 1, 2, 0), (True, 1, -2, -0.4), (True, -1, 2, 0.4)],
+        *[(False, 0.5, -2, -0.15), (False, 1, -2, 0)],
+    ],
 )
 def test_td3s_actor_moves_by_the_room_that_its_action_has(inverts, action, slope, change):
     config = td3.Td3Config(**LINEAR, actor_period=1, invert_gradients=inverts)
