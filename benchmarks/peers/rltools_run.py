@@ -22,7 +22,8 @@ def main():
     def make():
         return gymnasium.wrappers.RescaleAction(gymnasium.make(settings["env"]), -1, 1)
 
-    state = rltools.SAC(make, enable_evaluation=False, STEP_LIMIT=settings["total_steps"]).State(0)
+    # Without a BLAS it would still run, eight times as slowly.
+    state = rltools.SAC(make, enable_evaluation=False, force_blas=True, STEP_LIMIT=settings["total_steps"]).State(0)
     for step in range(settings["total_steps"]):
         if step == WARM_STEP:
             started = time.perf_counter()
